@@ -1,0 +1,137 @@
+"""The one way to step: a batch of worlds with fixed agent slots."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Actions = Mapping[str, Array]
+"""By group name, `[world, agent, ...]`. Entries of agents that are not acting are ignored."""
+
+MAX_AGENTS = 1024
+MAX_WORLDS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Group:
+    """Agents with one name prefix and equal spaces. They fill neighbouring slots."""
+
+    name: str
+    agents: tuple[str, ...]
+    slots: slice
+    observation_space: Space[Any]
+    action_space: Space[Any]
+
+    @property
+    def size(self) -> int:
+        return len(self.agents)
+
+
+def form_groups(
+    spaces: Mapping[str, tuple[Space[Any], Space[Any]]], prefixes: Mapping[str, str] | None = None
+) -> tuple[Group, ...]:
+    """Groups `{agent: (observation space, action space)}`, numbering names that clash."""
+    if len(spaces) > MAX_AGENTS:
+        raise ValueError(f"{len(spaces):,} agents are more than the limit of {MAX_AGENTS:,}")
+    kinds: list[tuple[str, list[str]]] = []
+    for agent, pair in spaces.items():
+        prefix = (prefixes or {}).get(agent) or re.sub(r"(?<=.)_\d+$", "", agent)
+        alike = [found for name, found in kinds if name == prefix and spaces[found[0]] == pair]
+        if alike:
+            alike[0].append(agent)
+        else:
+            kinds.append((prefix, [agent]))
+    names = [name for name, _ in kinds]
+    groups, start = [], 0
+    for index, (name, agents) in enumerate(kinds):
+        if names.count(name) > 1:
+            name = f"{name}_{names[:index].count(name)}"
+        slots = slice(start, start + len(agents))
+        groups.append(Group(name, tuple(agents), slots, *spaces[agents[0]]))
+        start = slots.stop
+    return tuple(groups)
+
+
+@dataclass
+class Step:
+    """What every world shows after a call. The next call overwrites it: copy what you keep.
+
+    Observations and masks are fresh for agents that are acting or have just ended. Any other
+    agent's entry is the latest that it was shown in this episode, or zeros.
+    """
+
+    observations: dict[str, Array]  # by group: [world, agent, ...]
+    masks: dict[str, Array]  # by group that has them: bool [world, agent, action]
+    rewards: Array  # float32 [world, slot], paid by this call
+    acting: Array  # bool [world, slot]: must move now
+    terminated: Array  # bool [world, slot]: ended in this call, with nothing more to come
+    truncated: Array  # bool [world, slot]: cut short in this call; never with `terminated`
+    first: Array  # bool [world]: an episode has just begun
+    done: Array  # bool [world]: the final observation; nobody acts and the next call resets
+    # By name, [world, slot]. Read where an agent has just ended; NaN is "not reported".
+    stats: dict[str, Array] = field(default_factory=dict)
+    # By group that offers them, float32 [move, feature]: one row for each legal move of each
+    # acting agent, in the order of `np.nonzero(masks[group] & acting[:, group.slots, None])`.
+    afterstates: dict[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def blank(cls, observations: dict[str, Array], masks: dict[str, Array]) -> Self:
+        worlds = len(next(iter(observations.values())))
+        shape = worlds, sum(array.shape[1] for array in observations.values())
+        acting, terminated, truncated = (np.zeros(shape, bool) for _ in range(3))
+        first, done = np.zeros(worlds, bool), np.ones(worlds, bool)
+        rewards = np.zeros(shape, np.float32)
+        return cls(observations, masks, rewards, acting, terminated, truncated, first, done)
+
+    def cut(self, worlds: Array) -> None:
+        """Ends the episodes of `worlds` (bool `[world]`) here, as a time limit would."""
+        self.truncated[worlds] |= self.acting[worlds] & ~self.terminated[worlds]
+        self.acting[worlds] = False
+        self.done[worlds] = True
+
+
+class Batch(ABC):
+    """Many copies of one environment. Turns, deaths and arrivals are patterns of `acting`."""
+
+    worlds: int
+    groups: tuple[Group, ...]
+    teams: Sequence[Sequence[str]]  # agents that win together; one team is a cooperative task
+    turn_based: bool = False
+    fps: int = 30  # steps a second at which a match looks right
+    now: Step
+
+    @property
+    def agents(self) -> list[str]:
+        """Every agent, in slot order."""
+        return [agent for group in self.groups for agent in group.agents]
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> Step:
+        """Begins a new episode in every world."""
+
+    @abstractmethod
+    def step(self, actions: Actions) -> Step:
+        """Moves the acting agents, and resets the worlds that were `done`."""
+
+    @abstractmethod
+    def state(self) -> Array:
+        """The global state of each world, as float32 `[world, feature]`."""
+
+    @abstractmethod
+    def frame(self) -> Array:
+        """A picture of world 0, as uint8 `[height, width, 3]`."""
+
+    def close(self) -> None:  # noqa: B027 (most batches hold nothing to release)
+        """Releases windows and processes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

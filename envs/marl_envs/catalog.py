@@ -1,0 +1,46 @@
+"""The built-in environments by id. A game's module, and Numba, load only when it is made."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from marl_envs.game import Game
+
+
+class Entry(NamedTuple):
+    path: str  # module:class, below this package
+    summary: str
+    turn_based: bool = False
+
+
+CATALOG = {
+    "marl/spread-v0": Entry("particles.spread:Spread", "Cover the landmarks without colliding"),
+    "marl/speaker_listener-v0": Entry(
+        "particles.speaker_listener:SpeakerListener", "One knows the goal, the other can move"
+    ),
+    "marl/tag-v0": Entry("particles.tag:Tag", "Slow predators chase fast prey"),
+    "marl/adversary-v0": Entry(
+        "particles.adversary:Adversary", "Reach the goal without giving it away"
+    ),
+    "marl/push-v0": Entry("particles.push:Push", "Reach the goal while a rival shoves"),
+    "marl/crypto-v0": Entry("particles.crypto:Crypto", "Pass a message past an eavesdropper"),
+    "marl/tennis-v0": Entry("tennis.env:Tennis", "Two rackets keep a rally going"),
+    "marl/racing-v0": Entry("racing.env:Racing", "Cars with range finders race a lap"),
+    "marl/flappy-v0": Entry("flappy.env:Flappy", "Birds flap through pipes"),
+    "marl/settlers-v0": Entry(
+        "settlers.env:Settlers", "A board game of dice, roads and trade", turn_based=True
+    ),
+}
+
+
+def make_game(
+    env_id: str, arguments: Mapping[str, Any], worlds: int = 1, seed: int | None = None
+) -> "Game[Any]":
+    if env_id not in CATALOG:
+        nearest = get_close_matches(env_id, CATALOG, cutoff=0.7) or list(CATALOG)
+        raise ValueError(f"unknown environment {env_id!r}; try {', '.join(nearest)}")
+    module, name = CATALOG[env_id].path.split(":")
+    game: type[Game[Any]] = getattr(import_module(f"marl_envs.{module}"), name)
+    return game(game.accepts.parse(arguments), worlds, seed)

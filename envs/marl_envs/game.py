@@ -1,0 +1,201 @@
+"""The base of every built-in environment: arrays of state and a kernel that advances them."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from gymnasium import Space, spaces
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from marl_envs.batch import MAX_WORLDS, Actions, Array, Batch, Group, Step, form_groups
+
+if TYPE_CHECKING:
+    from marl_envs.drawing.scene import Scene
+
+
+class Arguments(BaseModel):
+    """An environment's keyword arguments."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """Validates `given`, or raises a ValueError of one line."""
+        for name in sorted(given.keys() - cls.model_fields.keys()):
+            raise ValueError(cls.refusal(name))
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = f"{problem['loc'][0]}={problem['input']!r}: " if problem["loc"] else ""
+            raise ValueError(where + problem["msg"].removeprefix("Value error, ")) from None
+
+    @classmethod
+    def refusal(cls, name: str) -> str:
+        """Why the argument `name` is not accepted."""
+        valid = get_close_matches(name, cls.model_fields) or list(cls.model_fields)
+        return f"unknown argument {name!r}; try {', '.join(valid)}"
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+class Game(Batch, Generic[A]):
+    """A batch whose rules are a compiled kernel.
+
+    A subclass calls `seat` from its constructor, keeps all of its state in `arrays`, and fills
+    `now` in place from `begin` and `advance`.
+    """
+
+    accepts: ClassVar[type[Arguments]]
+    stat_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, arguments: A, worlds: int = 1, seed: int | None = None) -> None:
+        if not 1 <= worlds <= MAX_WORLDS:
+            raise ValueError(f"worlds={worlds} is not between 1 and {MAX_WORLDS:,}")
+        self.arguments, self.worlds = arguments, worlds
+        self.rng = np.random.default_rng(seed)
+        self.arrays: dict[str, Array] = {}
+        self._scene: Scene | None = None
+
+    def seat(
+        self,
+        agents: Mapping[str, tuple[Space[Any], Space[Any]]],
+        teams: Sequence[Sequence[str]] | None = None,
+    ) -> None:
+        """Declares `{agent: (observation space, action space)}` and allocates `now`.
+
+        An observation space is a Box, or a Dict of `observation` and `action_mask`. An action
+        space is a Box or Discrete. Without `teams` the task is cooperative.
+        """
+        self.groups = form_groups(agents)
+        self.teams = teams or [self.agents]
+        observations, masks = {}, {}
+        self.actions: dict[str, Array] = {}
+        for group in self.groups:
+            sees, does = group.observation_space, group.action_space
+            each = self.worlds, group.size
+            if isinstance(sees, spaces.Dict):
+                masks[group.name] = np.zeros(each + (sees["action_mask"].shape or ()), bool)
+                sees = sees["observation"]
+            observations[group.name] = np.zeros(each + (sees.shape or ()), sees.dtype)
+            self.actions[group.name] = np.zeros(each + (does.shape or ()), does.dtype)
+        self.now = Step.blank(observations, masks)
+        self.stats = np.full((self.worlds, len(agents), len(self.stat_names)), np.nan, np.float32)
+        self.now.stats = {name: self.stats[..., i] for i, name in enumerate(self.stat_names)}
+
+    @abstractmethod
+    def begin(self, worlds: Array) -> None:
+        """Starts episodes in `worlds` (indices), passing the kernel draws from `self.rng`.
+
+        It writes their observations, masks and `acting`.
+        """
+
+    @abstractmethod
+    def advance(self, worlds: Array) -> None:
+        """Plays `self.actions`, which are legal, in `worlds` (indices).
+
+        It writes observations, masks, `acting` and `self.stats`, and sets `rewards`,
+        `terminated` and `truncated`, which start at zero. A world where nobody acts is done.
+        """
+
+    @abstractmethod
+    def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
+        """The scripted actions `[row, ...]` for rows of what agents of `group` were shown.
+
+        `seats` is each row's index within the group. It reads no state, so it cannot cheat.
+        """
+
+    @abstractmethod
+    def scene(self) -> "Scene":
+        """A new drawing of world 0. Imports pygame."""
+
+    def afterstates(self) -> dict[str, Array]:
+        """`Step.afterstates` for the present positions, in games that offer them."""
+        return {}
+
+    def observe(self, group: Group, seat: int) -> Array:
+        """What an agent of world 0 sees now, even out of turn."""
+        seen: Array = self.now.observations[group.name][0, seat]
+        return seen.copy()
+
+    def reset(self, seed: int | None = None) -> Step:
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.now.done[:] = True
+        return self._play()
+
+    def step(self, actions: Actions) -> Step:
+        for group in self.groups:
+            self._accept(group, actions)
+        return self._play()
+
+    def state(self) -> Array:
+        parts = [seen.reshape(self.worlds, -1) for seen in self.now.observations.values()]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def frame(self) -> Array:
+        self._scene = self._scene or self.scene()
+        return self._scene.frame()
+
+    def snapshot(self) -> dict[str, Any]:
+        """A copy of everything that the future of these worlds depends on."""
+        return deepcopy({"arrays": self._everything(), "rng": self.rng.bit_generator.state})
+
+    def restore(self, snapshot: Mapping[str, Any]) -> Step:
+        """Returns to a snapshot of a batch with the same arguments and number of worlds."""
+        for name, array in self._everything().items():
+            array[...] = snapshot["arrays"][name]
+        self.rng.bit_generator.state = snapshot["rng"]
+        self.now.afterstates = self.afterstates()
+        return self.now
+
+    def _everything(self) -> dict[str, Array]:
+        shown = {k: v for k, v in vars(self.now).items() if isinstance(v, np.ndarray)}
+        shown |= {f"observations.{k}": v for k, v in self.now.observations.items()}
+        shown |= {f"masks.{k}": v for k, v in self.now.masks.items()}
+        return self.arrays | {f"now.{k}": v for k, v in shown.items()} | {"now.stats": self.stats}
+
+    def _play(self) -> Step:
+        now = self.now
+        now.first[:] = now.done
+        now.rewards[:] = now.terminated[:] = now.truncated[:] = False
+        going, fresh = np.flatnonzero(~now.first), np.flatnonzero(now.first)
+        if going.size:
+            self.advance(going)
+        if fresh.size:
+            self.begin(fresh)
+        # NumPy reduces slowly along a short last axis, and a product does not.
+        np.logical_not(now.acting @ np.ones(now.acting.shape[1], bool), out=now.done)
+        now.afterstates = self.afterstates()
+        return now
+
+    def _accept(self, group: Group, actions: Actions) -> None:
+        """Copies a group's actions in. Kernels do not check bounds, so this must."""
+        kept, space = self.actions[group.name], group.action_space
+        if group.name not in actions or np.size(actions[group.name]) != kept.size:
+            raise ValueError(f"the group {group.name!r} needs actions of shape {kept.shape}")
+        given = np.reshape(actions[group.name], kept.shape)
+        if isinstance(space, spaces.Box):
+            kept[...] = given
+            if space.low.max() > kept.min() or space.high.min() < kept.max():
+                np.clip(kept, space.low, space.high, out=kept)
+            if not np.isnan(kept.sum()):
+                return
+            wrong = np.isnan(kept).reshape(self.worlds, group.size, -1).any(-1)
+        else:
+            assert isinstance(space, spaces.Discrete)
+            with np.errstate(invalid="ignore"):
+                kept[...] = given
+            np.clip(kept, 0, space.n - 1, out=kept)
+            wrong = kept != given
+            if group.name in self.now.masks:
+                cells = np.arange(kept.size).reshape(kept.shape) * space.n + kept
+                wrong |= ~self.now.masks[group.name].take(cells)
+        wrong &= self.now.acting[:, group.slots]
+        if wrong.any():
+            world, seat = np.argwhere(wrong)[0]
+            raise ValueError(f"{group.agents[seat]} may not play {given[world, seat]} now")

@@ -1,0 +1,154 @@
+"""A batch of one world, as a PettingZoo ParallelEnv or AECEnv."""
+
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import Space, logger, spaces
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import parallel_to_aec
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
+
+from marl_envs.batch import Array, Step
+from marl_envs.catalog import CATALOG, make_game
+
+if TYPE_CHECKING:
+    from marl_envs.drawing.window import Window
+
+RENDER_MODES = ["human", "rgb_array"]
+
+
+class _View:
+    """What the two PettingZoo forms have in common. `game` is the batch behind them."""
+
+    def __init__(self, env_id: str, render_mode: str | None = None, **arguments: Any) -> None:
+        if render_mode not in (None, *RENDER_MODES):
+            raise ValueError(f"render_mode={render_mode!r} is not one of {RENDER_MODES}")
+        self.game = game = make_game(env_id, arguments)
+        self.render_mode = render_mode
+        self.metadata = {
+            "name": env_id,
+            "render_modes": RENDER_MODES,
+            "render_fps": game.fps,
+            "is_parallelizable": not game.turn_based,
+            "teams": [list(team) for team in game.teams],
+        }
+        self.possible_agents = game.agents
+        self.agents: list[str] = []
+        self._seats = {a: (g, seat) for g in game.groups for seat, a in enumerate(g.agents)}
+        self.observation_spaces = {a: g.observation_space for a, (g, _) in self._seats.items()}
+        # A copy each, so that seeding one agent's sampler leaves the others' alone.
+        self.action_spaces = {a: deepcopy(g.action_space) for a, (g, _) in self._seats.items()}
+        self.state_space = spaces.Box(-np.inf, np.inf, game.state().shape[1:], np.float32)
+        self._window: Window | None = None
+
+    def observation_space(self, agent: str) -> Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Space[Any]:
+        return self.action_spaces[agent]
+
+    def observe(self, agent: str) -> Any:
+        group, seat = self._seats[agent]
+        seen, now = self.game.observe(group, seat), self.game.now
+        if group.name not in now.masks:
+            return seen
+        legal = now.masks[group.name][0, seat] & now.acting[0, group.slots][seat]
+        return {"observation": seen, "action_mask": legal.astype(np.int8)}
+
+    def state(self) -> Array:
+        state: Array = self.game.state()[0]
+        return state
+
+    def render(self) -> Array | None:
+        if self.render_mode == "rgb_array":
+            return self.game.frame()
+        if self.render_mode is None:
+            logger.warn("render() does nothing unless the environment has a render_mode")
+            return None
+        from marl_envs.drawing.window import Window
+
+        self._window = self._window or Window(self.game.scene(), str(self.metadata["name"]))
+        self._window.show(self.game.fps)
+        return None
+
+    def close(self) -> None:
+        if self._window:
+            self._window.close()
+        self._window = None
+
+    def _move(self, actions: dict[str, Any]) -> Step:
+        if self.game.now.done[0]:
+            raise RuntimeError("no episode is under way: call reset()")
+        batched = {name: np.zeros(kept.shape) for name, kept in self.game.actions.items()}
+        for agent, action in actions.items():
+            group, seat = self._seats[agent]
+            if action is None or np.size(action) != batched[group.name][0, seat].size:
+                raise ValueError(f"{agent} needs an action in {group.action_space}, not {action}")
+            batched[group.name][0, seat] = np.reshape(action, group.action_space.shape or ())
+        step = self.game.step(batched)
+        if self.render_mode == "human":
+            self.render()
+        return step
+
+    def _by_agent(self, array: Array) -> dict[str, Any]:
+        values = dict(zip(self.possible_agents, array[0].tolist(), strict=True))
+        return {agent: values[agent] for agent in self.agents}
+
+    def _infos(self, step: Step) -> dict[str, dict[str, Any]]:
+        infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
+        for agent, info in infos.items():
+            slot, (group, _) = self.possible_agents.index(agent), self._seats[agent]
+            if step.terminated[0, slot] or step.truncated[0, slot]:
+                stats = {name: float(values[0, slot]) for name, values in step.stats.items()}
+                info["stats"] = {name: v for name, v in stats.items() if not np.isnan(v)}
+            elif step.acting[0, slot] and group.name in step.afterstates:
+                info["afterstates"] = step.afterstates[group.name].copy()
+        return infos
+
+
+class ParallelView(_View, ParallelEnv[str, Any, Any]):
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        step = self.game.reset(seed)
+        self.agents = list(self.possible_agents)
+        return {agent: self.observe(agent) for agent in self.agents}, self._infos(step)
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        step = self._move({agent: actions.get(agent) for agent in self.agents})
+        observations = {agent: self.observe(agent) for agent in self.agents}
+        outcome = map(self._by_agent, (step.rewards, step.terminated, step.truncated))
+        result = observations, *outcome, self._infos(step)
+        self.agents = [agent for agent, acting in self._by_agent(step.acting).items() if acting]
+        return result
+
+
+class TurnView(_View, AECEnv[str, Any, Any]):
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self.agents = list(self.possible_agents)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self._receive(self.game.reset(seed))
+
+    def step(self, action: Any) -> None:
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            self._was_dead_step(action)
+            return
+        step = self._move({mover: action})
+        self._cumulative_rewards[mover] = 0.0
+        self._receive(step)
+
+    def _receive(self, step: Step) -> None:
+        self.rewards = self._by_agent(step.rewards)
+        self.terminations = self._by_agent(step.terminated)
+        self.truncations = self._by_agent(step.truncated)
+        self.infos = self._infos(step)
+        self.agent_selection = self.possible_agents[int(step.acting[0].argmax())]
+        self._accumulate_rewards()
+
+
+def aec_env(env_id: str, **arguments: Any) -> AECEnv[str, Any, Any]:
+    if CATALOG[env_id].turn_based:
+        return OrderEnforcingWrapper(TurnView(env_id, **arguments))
+    return parallel_to_aec(ParallelView(env_id, **arguments))
