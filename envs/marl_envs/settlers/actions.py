@@ -1,0 +1,72 @@
+"""The Discrete action space. Each action is a kind of move and its target."""
+
+from itertools import combinations_with_replacement, permutations
+
+import numpy as np
+
+from marl_envs.settlers.board import (
+    CARD,
+    CITY,
+    CORNERS,
+    CUBES,
+    EDGES,
+    KNIGHT,
+    MONOPOLY,
+    RESOURCE_NAMES,
+    RESOURCES,
+    ROAD,
+    ROAD_BUILDING,
+    SEATS,
+    SETTLEMENT,
+    YEAR_OF_PLENTY,
+    corner_place,
+    edge_place,
+)
+
+PAIRS = np.array(list(combinations_with_replacement(range(RESOURCES), 2)))
+SWAPS = np.array(list(permutations(range(RESOURCES), 2)))  # what is given, what is taken
+
+_corners = ["{},{},{} {}".format(*corner_place(corner)) for corner in range(CORNERS)]
+_edges = ["{},{},{} {}".format(*edge_place(edge)) for edge in range(EDGES)]
+NAMES: list[str] = []
+_kinds: list[int] = []
+
+
+def _kind(*names: str) -> int:
+    """Appends a kind of move. It is known by the number of its first action."""
+    first = len(NAMES)
+    NAMES.extend(names)
+    _kinds.extend([first] * len(names))
+    return first
+
+
+ROLL = _kind("roll")
+END_TURN = _kind("end turn")
+BUILD_ROAD = _kind(*(f"road at {edge}" for edge in _edges))
+BUILD_SETTLEMENT = _kind(*(f"settlement at {corner}" for corner in _corners))
+BUILD_CITY = _kind(*(f"city at {corner}" for corner in _corners))
+BUY_CARD = _kind("buy card")
+PLAY_KNIGHT = _kind("play knight")
+PLAY_ROAD_BUILDING = _kind("play road building")
+PLAY_YEAR_OF_PLENTY = _kind(
+    *(f"play year of plenty for {RESOURCE_NAMES[a]} and {RESOURCE_NAMES[b]}" for a, b in PAIRS)
+)
+PLAY_MONOPOLY = _kind(*(f"play monopoly on {name}" for name in RESOURCE_NAMES))
+TRADE = _kind(*(f"trade {RESOURCE_NAMES[a]} for {RESOURCE_NAMES[b]}" for a, b in SWAPS))
+DISCARD = _kind(*(f"discard {name}" for name in RESOURCE_NAMES))
+MOVE_ROBBER = _kind(*("robber to {},{},{}".format(*cube) for cube in CUBES))
+STEAL = _kind(*(f"steal from seat +{offset}" for offset in range(1, SEATS)))
+# New kinds, such as offers between players, go here, so that these keep their numbers.
+
+ACTIONS = len(NAMES)
+KIND = np.array(_kinds)  # by action; its target is `action - KIND[action]`
+
+_buys = {BUILD_ROAD: ROAD, BUILD_SETTLEMENT: SETTLEMENT, BUILD_CITY: CITY, BUY_CARD: CARD}
+_plays = {
+    PLAY_KNIGHT: KNIGHT,
+    PLAY_ROAD_BUILDING: ROAD_BUILDING,
+    PLAY_YEAR_OF_PLENTY: YEAR_OF_PLENTY,
+    PLAY_MONOPOLY: MONOPOLY,
+}
+BUYS = np.array([_buys.get(kind, -1) for kind in _kinds])  # by action: a row of COSTS, or -1
+PLAYS = np.array([_plays.get(kind, -1) for kind in _kinds])  # by action: a kind of card, or -1
