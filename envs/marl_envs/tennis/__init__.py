@@ -1,0 +1,1 @@
+"""Two rackets keep a rally going."""
