@@ -1,0 +1,1 @@
+"""Birds flap through pipes."""
