@@ -1,0 +1,1 @@
+"""Cars with range finders race a lap."""
