@@ -24,7 +24,7 @@ _LIFTED = -2  # marks a road that the trail under way has used
 def measure_road(p: Position, seat: int) -> int:
     """The most roads in a trail that uses none twice and passes no rival's building."""
     walls = p.occupied & ~p.built[seat]
-    odd = 0
+    odd = 0  # the set of corners where one or three of the roads meet
     for edge in range(EDGES):
         odd ^= EDGE_SET[edge] if p.road[edge] == seat else 0
     # A trail from the middle of a road could be made longer, so search from ends, forks and
@@ -41,15 +41,15 @@ def measure_road(p: Position, seat: int) -> int:
             corner, tried = trail[depth, 0], trail[depth, 1]
             unvisited &= ~(1 << corner)
             ways = 2 if CORNER_EDGES[corner, 2] == CORNER_EDGES[corner, 0] else 3
+            while tried < ways and p.road[CORNER_EDGES[corner, tried]] != seat:
+                tried += 1
             if tried == ways or (depth > 0 and walls >> corner & 1):
                 depth -= 1
                 if depth >= 0:
                     p.road[CORNER_EDGES[trail[depth, 0], trail[depth, 1] - 1]] = seat
-                continue
-            trail[depth, 1] += 1
-            edge = CORNER_EDGES[corner, tried]
-            if p.road[edge] == seat:
-                p.road[edge] = _LIFTED
+            else:
+                edge = CORNER_EDGES[corner, tried]
+                p.road[edge], trail[depth, 1] = _LIFTED, tried + 1
                 depth += 1
                 trail[depth, 0] = EDGE_CORNERS[edge, 0] + EDGE_CORNERS[edge, 1] - corner
                 trail[depth, 1] = 0

@@ -25,10 +25,10 @@ from marl_envs.settlers.board import (
 )
 from marl_envs.settlers.outlook import ME, blocked, foresee, novelty, port_gain, shortfall, spots
 from marl_envs.settlers.position import (
-    EMPTY,
     STEALING,
     Position,
     can_be_robbed,
+    copy,
     hand_size,
     points,
     public_points,
@@ -39,7 +39,7 @@ WIN, POINT = 1000.0, 10.0
 PIP = np.array([0.95, 0.95, 0.85, 1.15, 1.1])  # by resource
 NEW_RESOURCE, TRADED_PIP = 2.0, 1.0
 SPOT = np.array([0.6, 0.35, 0.2])  # the share of a spot's worth that counts, by roads to go
-ROAD_STEP, KNIGHT_PLAYED = 0.5, 2.0
+ROAD_STEP, KNIGHT_PLAYED = 0.5, 4.0
 HELD_CARD = np.array([2.0, 2.0, 1.5, 1.8, 0.0, 4.5])  # by kind; the last is one being drawn
 FREE_ROAD, RESOURCE_CARD, OVER_SEVEN = 1.2, 0.4, 0.6
 GOAL = np.array([1.5, 8.0, 9.0, 2.5])  # by build: what holding its whole cost is worth
@@ -48,10 +48,9 @@ OWN_BLOCKED_PIP, RIVAL_BLOCKED_PIP, RIVAL_POINT = 0.6, 0.04, 1.0
 
 
 @kernel
-def choose(sights: Array, masks: Array, chosen: Array) -> None:
+def choose(sights: Array, masks: Array, scratch: Array, chosen: Array) -> None:
     """Writes the best action for each row. A row with no legal move is left alone."""
-    positions = np.empty(2, EMPTY.dtype)
-    before, after = positions[0], positions[1]
+    before, after = scratch[0], scratch[1]
     for row in range(len(sights)):
         options = 0
         for action in range(act.ACTIONS):
@@ -60,12 +59,11 @@ def choose(sights: Array, masks: Array, chosen: Array) -> None:
                 chosen[row] = action
         if options < 2:
             continue
-        positions[0] = EMPTY[0]
         rebuild(sights[row], before)
         best = -np.inf
         for action in range(act.ACTIONS):
             if masks[row, action]:
-                positions[1] = positions[0]
+                copy(before, after)
                 foresee(after, action)
                 score = _score(after, before.mover) + _score_rivals(after, action)
                 if score > best:
@@ -82,7 +80,7 @@ def _score(p: Position, me: int) -> float:
     score -= OWN_BLOCKED_PIP * blocked(p, me)
     for card in range(CARD_KINDS + 1):
         score += HELD_CARD[card] * p.cards[ME, card]
-    score += KNIGHT_PLAYED * p.played[ME, KNIGHT] + HELD_CARD[KNIGHT] * p.played[ME, KNIGHT]
+    score += KNIGHT_PLAYED * p.played[ME, KNIGHT]
     score += FREE_ROAD * p.free_roads
     rivals_road = MIN_LONGEST_ROAD - 1
     for seat in range(1, p.players):

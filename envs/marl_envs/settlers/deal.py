@@ -13,12 +13,12 @@ from marl_envs.settlers.board import (
     TILE_SET,
     TILES,
 )
-from marl_envs.settlers.position import Position, survey
+from marl_envs.settlers.position import Position, clear, survey
 
 
 @kernel
 def deal(p: Position, players: int, fixed_board: bool, streams: Array, world: int) -> None:
-    """Fills an empty position."""
+    clear(p)
     p.players, p.deck_size = players, len(DECK)
     for index in range(len(DECK)):
         p.deck[index] = DECK[index]
@@ -26,10 +26,10 @@ def deal(p: Position, players: int, fixed_board: bool, streams: Array, world: in
         p.terrain[tile], p.number[tile] = FIXED_TERRAIN[tile], FIXED_NUMBERS[tile]
     for port in range(PORTS):
         p.port[port] = FIXED_PORTS[port]
-    _shuffle(p.deck, streams, world)
+    _shuffle(p.deck[:], streams, world)
     if not fixed_board:
-        _shuffle(p.port, streams, world)
-        _shuffle(p.terrain, streams, world)
+        _shuffle(p.port[:], streams, world)
+        _shuffle(p.terrain[:], streams, world)
         _deal_numbers(p, streams, world)
     for tile in range(TILES):
         if p.terrain[tile] == DESERT:
@@ -42,7 +42,7 @@ def _deal_numbers(p: Position, streams: Array, world: int) -> None:
     """Shuffles until no 6 or 8 is beside another, so every such board is equally likely."""
     clash = True
     while clash:
-        _shuffle(p.number, streams, world)
+        _shuffle(p.number[:], streams, world)
         blank = desert = 0
         for tile in range(TILES):
             blank = tile if p.number[tile] == 0 else blank

@@ -48,7 +48,6 @@ from marl_envs.settlers.outlook import (
     total_production,
 )
 from marl_envs.settlers.position import (
-    EMPTY,
     ROBBING,
     SETUP_ROAD,
     STEALING,
@@ -56,15 +55,17 @@ from marl_envs.settlers.position import (
     Position,
     can_be_robbed,
     card_count,
+    copy,
     hand_size,
     points,
     public_points,
 )
+from marl_envs.settlers.records import record_dtype
 from marl_envs.settlers.sight import rebuild
 
 BUILDS, RIVALS, REACH = len(COSTS), SEATS - 1, 3
 
-FEATURE = np.dtype(
+FEATURE = record_dtype(
     [
         # The score
         ("points", "f4"),
@@ -139,34 +140,44 @@ FEATURE = np.dtype(
     ]
 )
 FEATURES = FEATURE.itemsize // 4
-_ZEROS = np.zeros(1, FEATURE)
 
 Features: TypeAlias = Any
 """A row of afterstate features, as a record of the dtype `FEATURE`."""
 
 
 @kernel
-def describe_moves(sights: Array, masks: Array, movers: Array, rows: Array) -> None:
-    """Fills `rows` for the legal moves of each world's mover."""
-    positions, shared = np.empty(2, EMPTY.dtype), np.empty(1, _ZEROS.dtype)
-    before, after = positions[0], positions[1]
+def describe_moves(sights: Array, masks: Array, movers: Array, scratch: Array, rows: Array) -> None:
+    """Fills `rows` for each mover's legal moves. `scratch` is room for two positions.
+
+    The features of rivals that a smaller game lacks are never written, so they must start at zero.
+    """
+    before, after = scratch[0], scratch[1]
     ranks = np.empty(SEATS, np.int64)
     row = 0
     for world in range(len(movers)):
         mover = movers[world]
-        positions[0], shared[0] = EMPTY[0], _ZEROS[0]
         rebuild(sights[world, mover], before)
         _rank_rivals(before, ranks)
-        _describe_pieces(before, before.mover, ranks, shared[0])
+        unbuilt = -1  # the first row of a move that builds nothing
         for action in range(act.ACTIONS):
             if masks[world, mover, action]:
-                positions[1], rows[row] = positions[0], shared[0]
+                copy(before, after)
                 foresee(after, action)
-                if ROAD <= act.BUYS[action] <= CITY:  # no other move changes the pieces
+                builds = ROAD <= act.BUYS[action] <= CITY
+                if builds or unbuilt < 0:
                     _describe_pieces(after, before.mover, ranks, rows[row])
+                    unbuilt = unbuilt if builds else row
+                else:
+                    _copy(rows[unbuilt], rows[row])
                 _describe_cards(after, before.mover, ranks, rows[row])
                 _describe_pending(after, action, rows[row])
                 row += 1
+
+
+@kernel
+def _copy(source: Features, target: Features) -> None:
+    for index in range(4 * FEATURES):
+        target.bytes[index] = source.bytes[index]
 
 
 @kernel
@@ -193,7 +204,7 @@ def _describe_pieces(p: Position, me: int, ranks: Array, f: Features) -> None:
         f.rival_production[ranks[seat]] = total_production(p, seat) / 40
         f.rival_road_length[ranks[seat]] = p.road_length[seat] / 10
     for distance, corners in enumerate(spots(p, me)):
-        _describe_spots(p, corners, rivals_reach, distance, f)
+        _describe_spots(p, corners, corners & rivals_reach, distance, f)
     corners, best = p.built[ME], 0
     while corners:
         corner, corners = pop(corners)
@@ -305,11 +316,13 @@ def _describe_pending(p: Position, action: int, f: Features) -> None:
     f.yet_to_roll = my_turn and p.dice[0] == 0 and kind != act.ROLL
     f.robber_to_move = my_turn and p.phase == ROBBING
     f.discards, f.free_roads = min(p.discards[ME], 8) / 4, p.free_roads / 2
+    f.drawing_card = kind == act.BUY_CARD
+    f.drawing_point = f.monopoly_take = f.built_pips = 0
+    f.stealing = f.victim_hand = f.victim_points = 0
     if kind == act.BUY_CARD:
         unseen = p.deck_size
         for seat in range(p.players):
             unseen += p.cards[seat, UNSEEN]
-        f.drawing_card = 1
         f.drawing_point = (CARD_COUNTS[VICTORY_POINT] - p.cards[ME, VICTORY_POINT]) / unseen
     if kind == act.PLAY_MONOPOLY:
         f.monopoly_take = min(expected_monopoly(p, target), 15) / 5

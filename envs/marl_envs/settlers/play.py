@@ -6,9 +6,9 @@ from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import CARD_KINDS, KNIGHT
 from marl_envs.settlers.deal import deal
 from marl_envs.settlers.legal import mark_legal
-from marl_envs.settlers.position import EMPTY, OVER, Position, card_count, points
+from marl_envs.settlers.position import OVER, Position, card_count, points
 from marl_envs.settlers.rules import commit, resolve
-from marl_envs.settlers.sight import BLANK, show
+from marl_envs.settlers.sight import show
 
 STAT_NAMES = (
     "points",
@@ -27,7 +27,6 @@ STAT_NAMES = (
 @kernel
 def start(positions: Array, streams: Array, worlds: Array, players: int, fixed: bool) -> None:
     for world in worlds:
-        positions[world] = EMPTY[0]
         deal(positions[world], players, fixed, streams, world)
 
 
@@ -78,7 +77,6 @@ def prompt(
             count += 1
         else:
             acting[world, p.mover] = True
-            sights[world, p.mover] = BLANK[0]
             show(p, p.mover, sights[world, p.mover])
             mark_legal(p, masks[world, p.mover])
     return count
@@ -88,7 +86,6 @@ def prompt(
 def show_all(positions: Array, worlds: Array, sights: Array) -> None:
     for world in worlds:
         for seat in range(positions[world].players):
-            sights[world, seat] = BLANK[0]
             show(positions[world], seat, sights[world, seat])
 
 

@@ -29,6 +29,7 @@ from marl_envs.settlers.board import (
     TILES,
     VICTORY_POINT,
 )
+from marl_envs.settlers.records import record_dtype
 
 PHASE_NAMES = (
     "setup_settlement",
@@ -50,7 +51,7 @@ UNSEEN = 5
 Position: TypeAlias = Any
 """A record of the dtype `POSITION`. Kernels receive it by reference."""
 
-POSITION = np.dtype(
+POSITION = record_dtype(
     [
         # The island
         ("terrain", "i1", TILES),
@@ -96,14 +97,27 @@ POSITION = np.dtype(
         ("road_length", "i1", SEATS),
         ("production", "i2", (SEATS, RESOURCES)),  # in pips, whatever the robber does
         ("rate", "i1", (SEATS, RESOURCES)),  # cards given for one in a trade
-    ],
-    align=True,
+    ]
 )
 
-EMPTY = np.zeros(1, POSITION)
+_empty = np.zeros((), POSITION)
 for _field in ("owner", "road", "harbour", "longest_road", "largest_army"):
-    EMPTY[_field] = NOBODY
-EMPTY["bank"], EMPTY["rate"] = BANK, 4
+    _empty[_field] = NOBODY
+_empty["bank"], _empty["rate"] = BANK, 4
+_EMPTY = _empty["bytes"].copy()
+
+
+@kernel
+def clear(p: Position) -> None:
+    """Empties the table and fills the bank."""
+    for index in range(len(_EMPTY)):
+        p.bytes[index] = _EMPTY[index]
+
+
+@kernel
+def copy(source: Position, target: Position) -> None:
+    for index in range(len(_EMPTY)):
+        target.bytes[index] = source.bytes[index]
 
 
 @kernel

@@ -23,18 +23,21 @@ from marl_envs.settlers.board import (
     RESOURCES,
     SEATS,
     TILES,
+    pop,
 )
 from marl_envs.settlers.position import (
     PHASES,
     UNSEEN,
     Position,
     card_count,
+    clear,
     hand_size,
     public_points,
     put_building,
     put_road,
     survey,
 )
+from marl_envs.settlers.records import record_dtype
 
 BANK_IN_SIGHT = 4
 """A taller stack in the bank shows as this many. Exact counts would give away the other hands."""
@@ -69,9 +72,8 @@ LAYOUT: list[tuple[str, tuple[int, ...], Any]] = [
     ("free_roads", (), 2),
     ("round", (), 255),
 ]
-SIGHT = np.dtype([(name, "u1", shape) for name, shape, _ in LAYOUT])
+SIGHT = record_dtype([(name, "u1", shape) for name, shape, _ in LAYOUT])
 HIGHEST = np.concatenate([np.full(shape, top, np.uint8).ravel() for _, shape, top in LAYOUT])
-BLANK = np.zeros(1, SIGHT)
 
 Sight: TypeAlias = Any
 """An observation's bytes, as a record of the dtype `SIGHT`."""
@@ -79,7 +81,9 @@ Sight: TypeAlias = Any
 
 @kernel
 def show(p: Position, viewer: int, seen: Sight) -> None:
-    """Fills a blank observation."""
+    """Writes what `viewer` sees."""
+    for index in range(len(HIGHEST)):
+        seen.bytes[index] = 0
     for tile in range(TILES):
         seen.terrain[tile, p.terrain[tile]] = 1
         seen.number[tile], seen.pips[tile] = p.number[tile], PIPS[p.number[tile]]
@@ -115,7 +119,8 @@ def show(p: Position, viewer: int, seen: Sight) -> None:
 
 @kernel
 def rebuild(seen: Sight, p: Position) -> None:
-    """Fills an empty position with what the mover was shown. Others' cards are `UNSEEN`."""
+    """Makes `p` the position that the mover was shown. Others' cards are `UNSEEN`."""
+    clear(p)
     for tile in range(TILES):
         for terrain in range(RESOURCES + 1):
             p.terrain[tile] += terrain * seen.terrain[tile, terrain]
@@ -126,12 +131,7 @@ def rebuild(seen: Sight, p: Position) -> None:
             p.port[port] += kind * seen.ports[port, kind]
     survey(p)
     for seat in range(SEATS):
-        for corner in range(CORNERS):
-            for _ in range(seen.buildings[seat, corner]):
-                put_building(p, seat, corner)
-        for edge in range(EDGES):
-            if seen.roads[seat, edge]:
-                put_road(p, seat, edge)
+        _rebuild_pieces(seen, seat, p)
         for card in range(CARD_KINDS):
             p.played[seat, card] = seen.played[seat, card]
         if seat > 0:
@@ -151,3 +151,22 @@ def rebuild(seen: Sight, p: Position) -> None:
     p.dice[0], p.dice[1] = seen.dice[0], seen.dice[1]
     p.deck_size, p.card_played, p.free_roads = seen.deck_size, seen.card_played, seen.free_roads
     p.turns = seen.round * p.players
+
+
+@kernel
+def _rebuild_pieces(seen: Sight, seat: int, p: Position) -> None:
+    """Gathers the pieces into sets first, which is much faster than a branch for every place."""
+    corners = 0
+    for corner in range(CORNERS):
+        corners |= (seen.buildings[seat, corner] > 0) << corner
+    while corners:
+        corner, corners = pop(corners)
+        for _ in range(seen.buildings[seat, corner]):
+            put_building(p, seat, corner)
+    for first in range(0, EDGES, EDGES // 2):  # a set has no room for all the edges
+        edges = 0
+        for offset in range(EDGES // 2):
+            edges |= (seen.roads[seat, first + offset] > 0) << offset
+        while edges:
+            offset, edges = pop(edges)
+            put_road(p, seat, first + offset)
