@@ -60,6 +60,7 @@ class Game(Batch, Generic[A]):
         self.rng = np.random.default_rng(seed)
         self.arrays: dict[str, Array] = {}
         self._scene: Scene | None = None
+        self._every_world = np.arange(worlds)
 
     def seat(
         self,
@@ -83,6 +84,7 @@ class Game(Batch, Generic[A]):
                 sees = sees["observation"]
             observations[group.name] = np.zeros(each + (sees.shape or ()), sees.dtype)
             self.actions[group.name] = np.zeros(each + (does.shape or ()), does.dtype)
+        self._safe_range = {group.name: _safe_range(group.action_space) for group in self.groups}
         self.now = Step.blank(observations, masks)
         self.stats = np.full((self.worlds, len(agents), len(self.stat_names)), np.nan, np.float32)
         self.now.stats = {name: self.stats[..., i] for i, name in enumerate(self.stat_names)}
@@ -100,6 +102,7 @@ class Game(Batch, Generic[A]):
 
         It writes observations, masks, `acting` and `self.stats`, and sets `rewards`,
         `terminated` and `truncated`, which start at zero. A world where nobody acts is done.
+        Any other worlds are given to `begin` next.
         """
 
     @abstractmethod
@@ -153,6 +156,13 @@ class Game(Batch, Generic[A]):
         self.now.afterstates = self.afterstates()
         return self.now
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copying attribute by attribute would part the arrays that are views of one another.
+        return type(self), (self.arguments, self.worlds), self.snapshot()
+
+    def __setstate__(self, snapshot: Mapping[str, Any]) -> None:
+        self.restore(snapshot)
+
     def _everything(self) -> dict[str, Array]:
         shown = {k: v for k, v in vars(self.now).items() if isinstance(v, np.ndarray)}
         shown |= {f"observations.{k}": v for k, v in self.now.observations.items()}
@@ -162,40 +172,64 @@ class Game(Batch, Generic[A]):
     def _play(self) -> Step:
         now = self.now
         now.first[:] = now.done
-        now.rewards[:] = now.terminated[:] = now.truncated[:] = False
-        going, fresh = np.flatnonzero(~now.first), np.flatnonzero(now.first)
-        if going.size:
-            self.advance(going)
+        for outcome in now.rewards, now.terminated, now.truncated:
+            outcome.fill(0)
+        fresh = now.first.nonzero()[0]
+        if fresh.size < self.worlds:
+            self.advance((~now.first).nonzero()[0] if fresh.size else self._every_world)
         if fresh.size:
             self.begin(fresh)
-        # NumPy reduces slowly along a short last axis, and a product does not.
-        np.logical_not(now.acting @ np.ones(now.acting.shape[1], bool), out=now.done)
+        if now.acting.all():
+            now.done.fill(False)
+        else:  # NumPy reduces slowly along a short last axis, and a product does not
+            np.logical_not(now.acting @ np.ones(now.acting.shape[1], bool), out=now.done)
         now.afterstates = self.afterstates()
         return now
 
     def _accept(self, group: Group, actions: Actions) -> None:
         """Copies a group's actions in. Kernels do not check bounds, so this must."""
         kept, space = self.actions[group.name], group.action_space
-        if group.name not in actions or np.size(actions[group.name]) != kept.size:
-            raise ValueError(f"the group {group.name!r} needs actions of shape {kept.shape}")
-        given = np.reshape(actions[group.name], kept.shape)
-        if isinstance(space, spaces.Box):
+        given = np.asarray(actions.get(group.name, ()))
+        if given.size != kept.size or given.dtype.kind not in "biuf":
+            raise ValueError(f"the group {group.name!r} needs numbers of shape {kept.shape}")
+        given = given.reshape(kept.shape)
+        if given.dtype == kept.dtype:
             kept[...] = given
-            if space.low.max() > kept.min() or space.high.min() < kept.max():
-                np.clip(kept, space.low, space.high, out=kept)
-            if not np.isnan(kept.sum()):
-                return
-            wrong = np.isnan(kept).reshape(self.worlds, group.size, -1).any(-1)
         else:
-            assert isinstance(space, spaces.Discrete)
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 kept[...] = given
-            np.clip(kept, 0, space.n - 1, out=kept)
+        low, high = self._safe_range[group.name]
+        within = low <= kept.min() and kept.max() <= high  # false if any is NaN
+
+        if isinstance(space, spaces.Box):
+            if within:
+                return
+            unset = np.isnan(kept)
+            kept[unset] = 0
+            # Clipping to arrays along a short last axis is many times slower than to numbers.
+            alike = space.low.min() == low and space.high.max() == high
+            kept.clip(*((low, high) if alike else (space.low, space.high)), out=kept)
+            if not unset.any():
+                return
+            wrong = unset.reshape(self.worlds, group.size, -1).any(-1)
+        else:
+            if not within:
+                kept.clip(low, high, out=kept)
             wrong = kept != given
             if group.name in self.now.masks:
-                cells = np.arange(kept.size).reshape(kept.shape) * space.n + kept
-                wrong |= ~self.now.masks[group.name].take(cells)
-        wrong &= self.now.acting[:, group.slots]
-        if wrong.any():
+                masks = self.now.masks[group.name]
+                firsts = np.arange(0, masks.size, masks.shape[-1]).reshape(kept.shape)
+                wrong |= ~masks.take(firsts + kept)
+        if wrong.any() and (wrong := wrong & self.now.acting[:, group.slots]).any():
             world, seat = np.argwhere(wrong)[0]
-            raise ValueError(f"{group.agents[seat]} may not play {given[world, seat]} now")
+            move = given[world, seat]
+            shown = move if move.shape else f"{move.item():g}"
+            raise ValueError(f"{group.agents[seat]} may not play {shown} now")
+
+
+def _safe_range(space: Space[Any]) -> tuple[float, float]:
+    """The values that every part of an action may take."""
+    if isinstance(space, spaces.Box):
+        return space.low.max(), space.high.min()
+    assert isinstance(space, spaces.Discrete)
+    return 0, int(space.n) - 1

@@ -83,9 +83,10 @@ class _View:
         batched = {name: np.zeros(kept.shape) for name, kept in self.game.actions.items()}
         for agent, action in actions.items():
             group, seat = self._seats[agent]
-            if action is None or np.size(action) != batched[group.name][0, seat].size:
-                raise ValueError(f"{agent} needs an action in {group.action_space}, not {action}")
-            batched[group.name][0, seat] = np.reshape(action, group.action_space.shape or ())
+            given, space = np.asarray(action), group.action_space
+            if given.dtype.kind not in "biuf" or given.size != batched[group.name][0, seat].size:
+                raise ValueError(f"{agent} needs an action in {space}, not {action!r}")
+            batched[group.name][0, seat] = given.reshape(space.shape or ())
         step = self.game.step(batched)
         if self.render_mode == "human":
             self.render()
@@ -98,7 +99,8 @@ class _View:
     def _infos(self, step: Step) -> dict[str, dict[str, Any]]:
         infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
         for agent, info in infos.items():
-            slot, (group, _) = self.possible_agents.index(agent), self._seats[agent]
+            group, seat = self._seats[agent]
+            slot = group.slots.start + seat
             if step.terminated[0, slot] or step.truncated[0, slot]:
                 stats = {name: float(values[0, slot]) for name, values in step.stats.items()}
                 info["stats"] = {name: v for name, v in stats.items() if not np.isnan(v)}
@@ -128,6 +130,7 @@ class TurnView(_View, AECEnv[str, Any, Any]):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self.agents = list(self.possible_agents)
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self._skip_agent_selection = None
         self._receive(self.game.reset(seed))
 
     def step(self, action: Any) -> None:
@@ -146,6 +149,7 @@ class TurnView(_View, AECEnv[str, Any, Any]):
         self.infos = self._infos(step)
         self.agent_selection = self.possible_agents[int(step.acting[0].argmax())]
         self._accumulate_rewards()
+        self._deads_step_first()
 
 
 def aec_env(env_id: str, **arguments: Any) -> AECEnv[str, Any, Any]:
