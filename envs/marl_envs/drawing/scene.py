@@ -18,6 +18,10 @@ class Scene(ABC):
     """The slot that a human plays, if any. Hide from them what that agent cannot see."""
     advice: Callable[[], Array | None] | None = None
     """Gives the policy's score for each Discrete action in the human's present position."""
+    smooth: bool = False
+    """Whether it can draw the moments between steps, and so is worth drawing more often."""
+    phase: float = 0.0
+    """The moment that a smooth scene is to draw, from 0 (this step) to 1 (the next)."""
 
     @abstractmethod
     def draw(self, canvas: Canvas) -> None:

@@ -19,7 +19,7 @@ from marl_envs.particles.engine import (
     named,
 )
 from marl_envs.particles.physics import distances
-from marl_envs.particles.steering import approach, assigned, move, points
+from marl_envs.particles.steering import approach, assigned, length, move, points
 from marl_envs.particles.table import Sight
 
 if TYPE_CHECKING:
@@ -92,10 +92,12 @@ class Spread(Particles[SpreadArguments]):
             seen[:, 2 : 2 + count],
             seen[:, 2 + count : 1 + 2 * count],
         )
-        push = approach(assigned(mates, landmarks), velocity)
+        gaps = length(mates)[..., None] + 1e-9
+        crowding = (mates / gaps * np.maximum(4 * RADIUS - gaps, 0)).sum(axis=1)
+        push = approach(assigned(mates, landmarks) - 0.3 * crowding, velocity)
         return move(push, self.arguments.continuous_actions)
 
     def scene(self) -> "Scene":
-        from marl_envs.particles.draw import SpreadScene
+        from marl_envs.particles.draw.tasks import SpreadScene
 
         return SpreadScene(self)

@@ -24,16 +24,19 @@ def pick(choices: Array, which: Array) -> Array:
 
 def approach(target: Array, velocity: Array) -> Array:
     """The push that stops an agent on `target`, which is relative to it: a PD controller."""
-    push: Array = 12 * (target - 0.22 * velocity)
+    push: Array = 12 * (target - 0.23 * velocity)
     return push
 
 
 def assigned(mates: Array, landmarks: Array) -> Array:
-    """The landmark that falls to an agent if its team shares them out with the least travel."""
+    """The landmark that falls to an agent if its team shares them out with the least travel.
+
+    Travel is squared, which keeps paths from crossing.
+    """
     from scipy.optimize import linear_sum_assignment
 
     team = np.concatenate([np.zeros_like(landmarks[:, :1]), mates], axis=1)  # itself first
-    travel = length(team[:, :, None] - landmarks[:, None])
+    travel = length(team[:, :, None] - landmarks[:, None]) ** 2
     mine = [linear_sum_assignment(costs)[1][0] for costs in travel]
     return pick(landmarks, np.array(mine, np.intp))
 
