@@ -21,7 +21,7 @@ HIGH = np.array([1.1, 1, 1.6, 3, 3], np.float32)
 class FlappyArguments(Arguments):
     birds: int = Field(1, ge=1, le=256)
     pixels: bool = False
-    gap: float = Field(4.0, ge=2, le=4)  # in bird heights
+    gap: float = Field(4.0, ge=3, le=4)  # in bird heights
     pipe_reward: float = Field(1.0, ge=-1e6, le=1e6)
     tick_reward: float = Field(0.1, ge=-1e6, le=1e6)
     crash_reward: float = Field(-1.0, ge=-1e6, le=1e6)
