@@ -37,7 +37,7 @@ def _observation_space(hide_speeds: bool) -> spaces.Box:
 class Racing(Game[RacingArguments]):
     accepts = RacingArguments
     stat_names = rules.STATS
-    fps = 2 * car.DECISIONS_PER_SECOND  # from above, real time looks slow
+    fps = 12  # half as fast again as real time, which looks slow from above
 
     def __init__(
         self, arguments: RacingArguments, worlds: int = 1, seed: int | None = None
