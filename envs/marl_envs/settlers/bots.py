@@ -28,11 +28,11 @@ from marl_envs.settlers.position import (
     STEALING,
     Position,
     can_be_robbed,
-    copy,
     hand_size,
     points,
     public_points,
 )
+from marl_envs.settlers.records import copy
 from marl_envs.settlers.sight import rebuild
 
 WIN, POINT = 1000.0, 10.0

@@ -78,9 +78,9 @@ class Settlers(Game[SettlersArguments]):
             play.start(self.positions, streams, worlds, given.players, given.fixed_board)
         elif given.position.get("deck") is None:  # each game shuffles its own
             for world in worlds:
-                self.arrays["positions"][world] = self._read(given.position, self.rng)["bytes"]
+                self.positions[world] = self._read(given.position, self.rng)
         else:
-            self.arrays["positions"][worlds] = self._read(given.position, self.rng)["bytes"]
+            self.positions[worlds] = self._read(given.position, self.rng)
         self._open(worlds)
 
     def advance(self, worlds: Array) -> None:
@@ -136,7 +136,7 @@ class Settlers(Game[SettlersArguments]):
     def load_position(self, position: Mapping[str, Any], world: int = 0) -> Step:
         """Starts a world's episode afresh from a position, or says why that is impossible."""
         self._require_game(world)
-        self.arrays["positions"][world] = self._read(position, self.rng)["bytes"]
+        self.positions[world] = self._read(position, self.rng)
         now = self.now
         now.rewards[world] = now.terminated[world] = now.truncated[world] = 0
         self._open(np.array([world]))

@@ -55,17 +55,16 @@ from marl_envs.settlers.position import (
     Position,
     can_be_robbed,
     card_count,
-    copy,
     hand_size,
     points,
     public_points,
 )
-from marl_envs.settlers.records import record_dtype
+from marl_envs.settlers.records import copy
 from marl_envs.settlers.sight import rebuild
 
 BUILDS, RIVALS, REACH = len(COSTS), SEATS - 1, 3
 
-FEATURE = record_dtype(
+FEATURE = np.dtype(
     [
         # The score
         ("points", "f4"),
@@ -168,16 +167,10 @@ def describe_moves(sights: Array, masks: Array, movers: Array, scratch: Array, r
                     _describe_pieces(after, before.mover, ranks, rows[row])
                     unbuilt = unbuilt if builds else row
                 else:
-                    _copy(rows[unbuilt], rows[row])
+                    copy(rows[unbuilt], rows[row])
                 _describe_cards(after, before.mover, ranks, rows[row])
                 _describe_pending(after, action, rows[row])
                 row += 1
-
-
-@kernel
-def _copy(source: Features, target: Features) -> None:
-    for index in range(4 * FEATURES):
-        target.bytes[index] = source.bytes[index]
 
 
 @kernel

@@ -29,7 +29,7 @@ from marl_envs.settlers.board import (
     TILES,
     VICTORY_POINT,
 )
-from marl_envs.settlers.records import record_dtype
+from marl_envs.settlers.records import zero
 
 PHASE_NAMES = (
     "setup_settlement",
@@ -51,7 +51,7 @@ UNSEEN = 5
 Position: TypeAlias = Any
 """A record of the dtype `POSITION`. Kernels receive it by reference."""
 
-POSITION = record_dtype(
+POSITION = np.dtype(
     [
         # The island
         ("terrain", "i1", TILES),
@@ -97,27 +97,24 @@ POSITION = record_dtype(
         ("road_length", "i1", SEATS),
         ("production", "i2", (SEATS, RESOURCES)),  # in pips, whatever the robber does
         ("rate", "i1", (SEATS, RESOURCES)),  # cards given for one in a trade
-    ]
+    ],
+    align=True,
 )
-
-_empty = np.zeros((), POSITION)
-for _field in ("owner", "road", "harbour", "longest_road", "largest_army"):
-    _empty[_field] = NOBODY
-_empty["bank"], _empty["rate"] = BANK, 4
-_EMPTY = _empty["bytes"].copy()
 
 
 @kernel
 def clear(p: Position) -> None:
     """Empties the table and fills the bank."""
-    for index in range(len(_EMPTY)):
-        p.bytes[index] = _EMPTY[index]
-
-
-@kernel
-def copy(source: Position, target: Position) -> None:
-    for index in range(len(_EMPTY)):
-        target.bytes[index] = source.bytes[index]
+    zero(p)
+    p.longest_road = p.largest_army = NOBODY
+    for corner in range(CORNERS):
+        p.owner[corner] = p.harbour[corner] = NOBODY
+    for edge in range(EDGES):
+        p.road[edge] = NOBODY
+    for resource in range(RESOURCES):
+        p.bank[resource] = BANK
+        for seat in range(SEATS):
+            p.rate[seat, resource] = 4
 
 
 @kernel

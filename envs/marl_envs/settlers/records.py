@@ -1,23 +1,39 @@
-"""Records: named fields over plain bytes, which kernels read as attributes."""
+"""Records: named fields over plain bytes, which kernels read as attributes.
 
-from collections.abc import Sequence
+Kernels copy and zero them with the two functions here. Numba's own assignment of a whole record
+takes seconds to compile, and runs slower.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from marl_envs.batch import Array
-
-
-def record_dtype(fields: Sequence[Any]) -> np.dtype[np.void]:
-    """A structured dtype with one more field, `bytes`, that overlaps all the others.
-
-    Kernels copy and clear records through it: Numba takes seconds to compile each assignment of
-    a whole record, and the result is slower.
-    """
-    plain = np.dtype(list(fields), align=True)
-    return np.dtype({**(plain.fields or {}), "bytes": (np.dtype(("u1", plain.itemsize)), 0)})
 
 
 def as_records(array: Array, dtype: np.dtype[np.void]) -> Array:
     """A view of an array in which the last axis is one record."""
     return array.view(dtype)[..., 0]
+
+
+def _copy(_: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, pointers: Any) -> None:
+        size = context.get_constant(types.intp, target.size)
+        cgutils.raw_memcpy(builder, pointers[1], pointers[0], size, 1)
+
+    return types.void(target, target), generate
+
+
+def _zero(_: Any, record: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, pointers: Any) -> None:
+        cgutils.memset(builder, pointers[0], context.get_constant(types.intp, record.size), 0)
+
+    return types.void(record), generate
+
+
+copy: Callable[[Any, Any], None] = intrinsic(_copy)
+zero: Callable[[Any], None] = intrinsic(_zero)

@@ -37,7 +37,7 @@ from marl_envs.settlers.position import (
     put_road,
     survey,
 )
-from marl_envs.settlers.records import record_dtype
+from marl_envs.settlers.records import zero
 
 BANK_IN_SIGHT = 4
 """A taller stack in the bank shows as this many. Exact counts would give away the other hands."""
@@ -72,7 +72,7 @@ LAYOUT: list[tuple[str, tuple[int, ...], Any]] = [
     ("free_roads", (), 2),
     ("round", (), 255),
 ]
-SIGHT = record_dtype([(name, "u1", shape) for name, shape, _ in LAYOUT])
+SIGHT = np.dtype([(name, "u1", shape) for name, shape, _ in LAYOUT])
 HIGHEST = np.concatenate([np.full(shape, top, np.uint8).ravel() for _, shape, top in LAYOUT])
 
 Sight: TypeAlias = Any
@@ -82,8 +82,7 @@ Sight: TypeAlias = Any
 @kernel
 def show(p: Position, viewer: int, seen: Sight) -> None:
     """Writes what `viewer` sees."""
-    for index in range(len(HIGHEST)):
-        seen.bytes[index] = 0
+    zero(seen)
     for tile in range(TILES):
         seen.terrain[tile, p.terrain[tile]] = 1
         seen.number[tile], seen.pips[tile] = p.number[tile], PIPS[p.number[tile]]
