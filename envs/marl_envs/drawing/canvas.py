@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pygame
 
+from marl_envs.batch import Array
+
 Colour = tuple[int, int, int]
-Point = Sequence[float]
+Point = Sequence[float] | Array
 Box = tuple[float, float, float, float]  # left, top, width, height
 
 BACKGROUND: Colour = (18, 22, 31)
@@ -47,11 +49,22 @@ def _font(pixels: int, bold: bool) -> pygame.font.Font:
     return pygame.font.Font(path if path.exists() else None, pixels)
 
 
+def _printable(words: str) -> str:
+    """`words` without what the font engine refuses: NUL, and a file name's undecodable bytes."""
+    return words.replace("\0", "").encode(errors="replace").decode()
+
+
+def text_width(words: str, size: int, bold: bool = False) -> int:
+    """How wide `Canvas.text` would write `words`, in units."""
+    return _font(size, bold).size(_printable(words))[0]
+
+
 class Canvas:
     """Fits `size` units into the middle of a surface. `y` grows downwards."""
 
     def __init__(self, surface: pygame.Surface, size: tuple[int, int]) -> None:
-        self.scale = min(surface.get_width() / size[0], surface.get_height() / size[1])
+        width, height = (max(side, 1) for side in surface.get_size())  # a window can be squashed
+        self.scale = min(width / size[0], height / size[1])
         area = pygame.Rect(0, 0, round(size[0] * self.scale), round(size[1] * self.scale))
         area.center = surface.get_rect().center
         self.surface = surface.subsurface(area.clip(surface.get_rect()))
@@ -103,6 +116,6 @@ class Canvas:
     ) -> float:
         """Writes `words` with the `pygame.Rect` point `anchor` at `at`. Returns their width."""
         font = _font(max(1, round(size * self.scale)), bold)
-        picture = font.render(words.replace("\0", ""), True, colour)
+        picture = font.render(_printable(words), True, colour)
         self.surface.blit(picture, picture.get_rect(**{anchor: self.pixel(at)}))
         return picture.get_width() / self.scale

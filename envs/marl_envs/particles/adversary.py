@@ -59,7 +59,7 @@ class Adversary(Particles[AdversaryArguments]):
 
     def summary(self) -> Sequence[Array]:
         touching = self.goal_distances() < AGENT.radius + LANDMARK.radius
-        return touching[1:].any(axis=0), touching[ADVERSARY]
+        return touching[1:].max(axis=0), touching[ADVERSARY]
 
     def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
         count, seen = self.arguments.N, points(observations)

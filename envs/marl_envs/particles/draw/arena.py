@@ -130,7 +130,7 @@ class ArenaScene(ParticleScene):
                 colour = blend(BACKGROUND, self.colour(slot), 0.1 + 0.45 * fresh)
                 width = 1 + min(radii[slot] * 0.6, 9) * fresh
                 canvas.line(colour, start, end, width)
-                canvas.disc(colour, start, width / 2)
+                canvas.disc(colour, start, (width - 1) / 2)
 
     def _agent(self, canvas: Canvas, slot: int, at: Array, radius: float, flashing: bool) -> None:
         colour = self.colour(slot)

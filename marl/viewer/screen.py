@@ -1,0 +1,128 @@
+"""The whole picture: the scene, and under it the title, the scores and the keys."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+
+import numpy as np
+import pygame
+
+from marl.viewer.match import Match
+from marl_envs.drawing.canvas import (
+    BACKGROUND,
+    INK,
+    MUTED,
+    PALETTE,
+    PANEL,
+    Canvas,
+    Colour,
+    blend,
+    text_width,
+)
+
+MARGIN = 14
+HEADER, ROW = 40, 26  # heights
+SCORE_ROWS = 8  # with more agents than these hold, the leaders are shown
+STRIP = blend(BACKGROUND, (0, 0, 0), 0.35)
+ACCENT = PALETTE[1]
+
+Keys = Mapping[str, str]
+
+
+class Screen:
+    def __init__(self, match: Match, title: str, keys: Sequence[Keys] = ()) -> None:
+        """`keys` holds the sets of keys to show, each on lines of its own."""
+        self.match, self.title, self.keys = match, title, keys
+        self.width = match.scene.size[0]
+        self._agents = match.batch.agents
+        widest = max(text_width(agent, 13) for agent in self._agents)
+        fitting = int((self.width - 2 * MARGIN) // (min(widest, 160) + 84))
+        self._columns = max(1, min(fitting, len(self._agents)))
+        self._rows = min(ceil(len(self._agents) / self._columns), SCORE_ROWS)
+        self._key_rows = 0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        # It never shrinks, so that the scene keeps still as its keys come and go.
+        self._key_rows = max(self._key_rows, len(self._key_lines()))
+        below = HEADER + ROW * (self._rows + self._key_rows) + (14 if self.keys else 8)
+        return self.width, self.match.scene.size[1] + below
+
+    def scene_canvas(self, surface: pygame.Surface) -> Canvas:
+        whole, size = Canvas(surface, self.size), self.match.scene.size
+        area = pygame.Rect((0, 0), [max(1, round(side)) for side in whole.pixel(size)])
+        return Canvas(whole.surface.subsurface(area.clip(whole.surface.get_rect())), size)
+
+    def draw(self, surface: pygame.Surface, status: str = "") -> None:
+        match, canvas = self.match, Canvas(surface, self.size)
+        surface.fill(STRIP)
+        match.scene.draw(self.scene_canvas(surface))
+        top = match.scene.size[1]
+        y, right = top + HEADER / 2 + 1, float(self.width - MARGIN)
+        progress = f"episode {match.episode}  ·  step {match.steps}"
+        right -= canvas.text(progress, (right, y), 13, MUTED, "midright") + 20
+        right -= canvas.text(status, (right, y), 13, ACCENT, "midright", bold=True) + 20
+        canvas.text(
+            _shortened(self.title, right - MARGIN, 15, bold=True), (MARGIN, y), 15, bold=True
+        )
+        self._scores(canvas, top + HEADER)
+        for row, line in enumerate(self._key_lines(), self._rows):
+            x, y = float(MARGIN), top + HEADER + 6 + ROW * (row + 0.5)
+            for key, does in line:
+                cap = text_width(key, 11, bold=True) + 12
+                canvas.box(blend(PANEL, MUTED, 0.25), (x, y - 9, cap, 19), 4)
+                canvas.text(key, (x + cap / 2, y), 11, INK, "center", bold=True)
+                canvas.text(does, (x + cap + 6, y), 12, MUTED)
+                x += _key_width(key, does)
+
+    def _scores(self, canvas: Canvas, top: float) -> None:
+        scores, seat = self.match.scores, self.match.seat
+        cells, width = (
+            self._rows * self._columns,
+            min((self.width - 2 * MARGIN + 6) / self._columns, 280),
+        )
+        slots = list(range(len(scores)))
+        if len(slots) > cells:
+            slots = sorted(slots, key=lambda slot: (slot != seat, -scores[slot]))[: cells - 1]
+        chips: list[tuple[str, str, Colour]] = [
+            (self._agents[slot], _figure(scores[slot]), ACCENT if slot == seat else MUTED)
+            for slot in slots
+        ]
+        if len(slots) < len(scores):
+            chips.append((f"{len(scores) - len(slots)} more", "", MUTED))
+        for index, (name, figure, colour) in enumerate(chips):
+            row, column = divmod(index, self._columns)
+            x, y = MARGIN + column * width, top + ROW * (row + 0.5) - 2
+            canvas.box(PANEL, (x, y - 11, width - 6, 22), 6)
+            taken = canvas.text(figure, (x + width - 14, y), 13, INK, "midright", bold=True)
+            canvas.text(_shortened(name, width - taken - 26, 13), (x + 8, y), 13, colour)
+
+    def _key_lines(self) -> list[list[tuple[str, str]]]:
+        lines: list[list[tuple[str, str]]] = []
+        for keys in self.keys:
+            room = 0.0
+            for key, does in keys.items():
+                if _key_width(key, does) > room:
+                    lines.append([])
+                    room = self.width - MARGIN
+                lines[-1].append((key, does))
+                room -= _key_width(key, does)
+        return lines
+
+
+def _key_width(key: str, does: str) -> float:
+    return text_width(key, 11, bold=True) + text_width(does, 12) + 36
+
+
+def _figure(score: float) -> str:
+    decimals = 2 if abs(score) < 100 else 1 if abs(score) < 1000 else 0
+    figure = f"{np.round(score, decimals) + 0:.{decimals}f}" if abs(score) < 1e6 else f"{score:.1e}"
+    return figure.replace("-", "−")
+
+
+def _shortened(words: str, room: float, size: int, bold: bool = False) -> str:
+    """`words`, less as much of their start as does not fit: names and paths differ at the end."""
+    shown, words = words, words[-200:]
+    while words and text_width(shown, size, bold) > room:
+        words = words[1:]
+        shown = "…" + words
+    return shown
