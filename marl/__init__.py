@@ -1,0 +1,33 @@
+"""Fast multi-agent reinforcement learning on PettingZoo environments."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from marl.errors import MarlError, RunError
+
+if TYPE_CHECKING:
+    from marl.runs.policy import load
+    from marl.training.api import resume, train
+    from marl.training.evaluation import evaluate
+    from marl.training.scenario import Scenario
+
+__all__ = ["MarlError", "RunError", "Scenario", "evaluate", "load", "resume", "train"]
+
+# Torch takes seconds to import, which `marl --help` and worker processes must not pay.
+_HOMES = {
+    "Scenario": "marl.training.scenario",
+    "evaluate": "marl.training.evaluation",
+    "load": "marl.runs.policy",
+    "resume": "marl.training.api",
+    "train": "marl.training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'marl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,9 +1,31 @@
 """The errors that reach users as a message instead of a traceback."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class MarlError(ValueError):
     """Bad input. The message is one line that names the cause; the command exits with 2."""
 
 
+class UnknownName(MarlError):
+    """A name is not among the valid ones."""
+
+
 class RunError(RuntimeError):
     """A run could not go on. What it had saved is intact; the command exits with 1."""
+
+
+class EnvError(RunError):
+    """A plugged-in environment raised an error, or broke the rules of its interface."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> MarlError:
+    """The error for a name that is not among `valid`, with the nearest ones that are."""
+    names = list(valid)
+    nearest = get_close_matches(str(name), names, n=4, cutoff=0.55) or names[:12]
+    return UnknownName(f"unknown {kind} {name!r}; try {', '.join(nearest)}")
+
+
+def missing_extra(what: str, extra: str) -> MarlError:
+    return MarlError(f"{what} needs an extra: in your clone, run pip install '.[{extra}]'")

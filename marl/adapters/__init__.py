@@ -1,0 +1,1 @@
+"""PettingZoo and Gymnasium environments as batches, and their spaces as flat arrays."""

@@ -1,0 +1,90 @@
+"""Builds a batch from a recipe, and sizes an environment up by playing it at random."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl.adapters.actions import ActionCodec
+from marl.adapters.cast import find_cast
+from marl.adapters.plugged import PluggedBatch
+from marl.adapters.recipe import Recipe
+from marl.adapters.workers import DividedBatch
+from marl.errors import MarlError
+from marl_envs.batch import Actions, Batch
+from marl_envs.catalog import make_game
+
+SURVEY_STEPS = 5000  # an episode that outlasts this is taken never to end
+SLOW_STEP = 1e-3  # seconds for all of a batch's worlds; below it, pipes cost more than they save
+
+
+def open_batch(recipe: Recipe, worlds: int, workers: int = 0, render: bool = False) -> Batch:
+    if recipe.built_in:
+        try:
+            return make_game(recipe.name, recipe.args, worlds)
+        except ValueError as error:
+            raise MarlError(f"{recipe.name}: {error}") from None
+    cast = find_cast(recipe)
+    if workers and worlds > 1 and not recipe.factory:
+        # An id that the user's script registered is unknown to a worker, but works here.
+        with suppress(MarlError):
+            return DividedBatch(recipe, cast, worlds, workers)
+    return PluggedBatch(recipe, cast, worlds, render=render)
+
+
+class RandomPlay:
+    """Random legal actions for a whole batch."""
+
+    def __init__(self, batch: Batch, seed: int = 0) -> None:
+        self.batch, self.rng = batch, np.random.default_rng(seed)
+        self.codecs = [ActionCodec(group.action_space) for group in batch.groups]
+
+    def __call__(self) -> Actions:
+        masks, worlds = self.batch.now.masks, self.batch.worlds
+        return {
+            g.name: codec.from_unit(codec.random(self.rng, (worlds, g.size), masks.get(g.name)))
+            for g, codec in zip(self.batch.groups, self.codecs, strict=True)
+        }
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a little seeded random play shows. Only `seconds_per_step` varies between calls."""
+
+    episode_steps: float | None  # None if no episode ended
+    time_limited: bool  # every episode was truncated
+    reward_size: float  # the root mean square of the rewards that are not zero
+    afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
+    seconds_per_step: float
+
+    def workers(self, worlds: int, cores: int) -> int:
+        return min(cores, worlds) - 1 if self.seconds_per_step * worlds > SLOW_STEP else 0
+
+
+def survey(batch: Batch) -> Survey:
+    """Plays a batch of one world until it has finished some episodes."""
+    play, step = RandomPlay(batch), batch.reset(0)
+    steps = episodes = truncations = 0
+    rewards: list[float] = []
+    times = []
+    features: dict[str, int] = {}
+    moves = dict.fromkeys(step.observations, 0)
+    while steps < SURVEY_STEPS and not (episodes and steps >= 100 and step.done[0]):
+        for name, rows in step.afterstates.items():
+            features[name] = rows.shape[1]
+            moves[name] += len(rows)
+        steps += not step.done[0]
+        actions, start = play(), time.perf_counter()
+        step = batch.step(actions)
+        times.append(time.perf_counter() - start)
+        rewards += step.rewards[step.rewards != 0].tolist()
+        episodes += int(step.done[0])
+        truncations += int(step.done[0] and step.truncated.any())
+    return Survey(
+        episode_steps=steps / episodes if episodes else None,
+        time_limited=truncations == episodes,
+        reward_size=float(np.sqrt(np.mean(np.square(rewards)))) if rewards else 1.0,
+        afterstates={name: (width, moves[name] / steps) for name, width in features.items()},
+        seconds_per_step=float(np.median(times)),
+    )

@@ -1,0 +1,146 @@
+"""Any observation as one flat row: its pictures first, then its other parts in order."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from marl.adapters.spaces import Leaf, Path, assemble, leaves, pick
+from marl_envs.batch import Array
+
+MASK = "action_mask"
+SMALLEST_PICTURE = 16
+
+
+class Picture(NamedTuple):
+    """The axes around height and width, such as stacked frames and colours, are channels."""
+
+    before: int
+    height: int
+    width: int
+    after: int
+    low: float
+    high: float
+
+    @property
+    def size(self) -> int:
+        return self.before * self.height * self.width * self.after
+
+
+def as_picture(space: Leaf) -> Picture | None:
+    """Boards such as (3, 3, 2) int8 or (19, 19, 17) bool are not pictures."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+        return None
+    shape, low, high = space.shape, float(space.low.min()), float(space.high.max())
+    axis = max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
+    bytes_ = high == 255 and low == 0
+    scaled = np.issubdtype(space.dtype, np.floating) and low >= -1 and high <= 1
+    if min(shape[axis : axis + 2]) < SMALLEST_PICTURE or not (bytes_ or scaled) or low == high:
+        return None
+    height, width = shape[axis : axis + 2]
+    return Picture(prod(shape[:axis]), height, width, prod(shape[axis + 2 :]), low, high)
+
+
+class _Part(NamedTuple):
+    path: Path
+    space: Leaf
+    columns: slice
+    firsts: Array | None  # of a one-hot part: the column at which each of its choices begins
+
+
+class ObservationCodec:
+    """Rows keep the observation's own dtype. Discrete parts become one-hot; masks are left out.
+
+    Where uint8 pictures come with wider numbers, a row is bytes: `packed` of them are pixels,
+    and the rest hold float32 values.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        if isinstance(space, spaces.Dict) and MASK in space.spaces:
+            space = spaces.Dict([(key, part) for key, part in space.items() if key != MASK])
+        self.space = space
+        found = sorted(leaves(space), key=lambda item: as_picture(item[1]) is None)
+        self.pictures = [picture for _, leaf in found if (picture := as_picture(leaf))]
+        self.parts: list[_Part] = []
+        self.size = 0
+        for path, leaf in found:
+            counts = _counts(leaf)
+            firsts = None if counts is None else self.size + np.cumsum(counts) - counts
+            end = self.size + (prod(leaf.shape or ()) if counts is None else int(counts.sum()))
+            self.parts.append(_Part(path, leaf, slice(self.size, end), firsts))
+            self.size = end
+        self.pixels = sum(picture.size for picture in self.pictures)
+
+        kinds = [np.dtype(p.space.dtype if p.firsts is None else np.uint8) for p in self.parts]
+        # Torch cannot index the wider unsigned types, so those move up to a signed one.
+        widest = np.result_type(np.bool_, *kinds)
+        unsigned = widest.kind == "u" and widest.itemsize > 1
+        self.dtype = np.promote_types(widest, np.int8) if unsigned else widest
+        self.packed = 0
+        if set(kinds[: len(self.pictures)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
+            self.dtype, self.packed = np.dtype(np.uint8), self.pixels
+        self.length = self.packed + 4 * (self.size - self.packed) if self.packed else self.size
+
+    def measured(self) -> Array:
+        """Which columns after the pictures hold measurements, as opposed to flags."""
+        found = np.zeros(self.size, bool)
+        for _, leaf, columns, _ in self.parts:
+            if isinstance(leaf, spaces.Box):
+                found[columns] = leaf.dtype.kind == "f" or leaf.high.max() > 1
+        return found[self.pixels :]
+
+    def encode(self, observation: Any, row: Array) -> None:
+        """Writes into `row`. Raises ValueError, KeyError or TypeError if it does not fit."""
+        wide = np.empty(self.size, np.float32) if self.packed else row
+        for path, leaf, columns, firsts in self.parts:
+            value = np.asarray(pick(observation, path))
+            if value.size != prod(leaf.shape or ()):
+                raise ValueError(f"its shape is {value.shape}, not {leaf.shape}")
+            if firsts is None:
+                wide[columns] = value.reshape(-1)
+            else:
+                index = (value - _start(leaf)).reshape(-1).astype(np.int64)
+                wide[columns] = 0
+                wide[(firsts + index)[(index >= 0) & (index < _counts(leaf))]] = 1
+        if self.packed:
+            row[: self.packed] = wide[: self.packed]
+            row[self.packed :] = wide[self.packed :].view(np.uint8)
+
+    def widen(self, rows: Array) -> Array:
+        """Rows `[..., length]` as plain numbers `[..., size]`."""
+        if not self.packed:
+            return rows
+        rest = np.ascontiguousarray(rows[..., self.packed :]).view(np.float32)
+        return np.concatenate([rows[..., : self.packed], rest], axis=-1)
+
+    def decode(self, wide: Array) -> Any:
+        """The observation, less its mask, from a widened row."""
+        parts = {}
+        for path, leaf, columns, firsts in self.parts:
+            value = wide[columns]
+            if firsts is not None:
+                choices = np.split(value, firsts[1:] - columns.start)
+                value = np.array([choice.argmax() for choice in choices]) + np.ravel(_start(leaf))
+            shaped = value.astype(leaf.dtype).reshape(leaf.shape or ())
+            parts[path] = shaped[()] if isinstance(leaf, spaces.Discrete) else shaped
+        return assemble(self.space, parts)
+
+
+def find_mask(observation: Any, info: Any) -> Any:
+    """The action mask in the observation, else in the info, else None."""
+    for place in (observation, info):
+        if isinstance(place, Mapping) and place.get(MASK) is not None:
+            return place[MASK]
+    return None
+
+
+def _counts(leaf: Leaf) -> Array | None:
+    if isinstance(leaf, spaces.Discrete):
+        return np.array([leaf.n], np.int64)
+    return leaf.nvec.ravel().astype(np.int64) if isinstance(leaf, spaces.MultiDiscrete) else None
+
+
+def _start(leaf: Leaf) -> Any:
+    return getattr(leaf, "start", 0)

@@ -1,0 +1,233 @@
+"""Copies of a user's environment as a batch, in this process."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marl.adapters.actions import ActionCodec
+from marl.adapters.cast import Cast, name_of, names_of
+from marl.adapters.observations import ObservationCodec, find_mask
+from marl.adapters.recipe import Recipe, users_traceback
+from marl.adapters.worlds import Sight, world_of
+from marl.errors import EnvError, MarlError
+from marl_envs.batch import Actions, Array, Batch, Step
+
+
+class StrayWarning(UserWarning):
+    """An observation lies outside its declared bounds."""
+
+
+class PluggedBatch(Batch):
+    """Takes actions as the rows of `ActionCodec`, and shows the rows of `ObservationCodec`.
+
+    `offset` is the number of its first world among all of a run's, so that a world's episodes
+    are the same however the worlds are divided among processes.
+    """
+
+    def __init__(
+        self, recipe: Recipe, cast: Cast, worlds: int, offset: int = 0, render: bool = False
+    ) -> None:
+        self.name, self.worlds, self.offset = recipe.name, worlds, offset
+        self.groups, self.teams = cast.groups, cast.teams
+        self.turn_based, self.fps = cast.turn_based, cast.fps
+        self.copies = [world_of(recipe.make(render)) for _ in range(worlds)]
+        self.sees = {g.name: ObservationCodec(g.observation_space) for g in self.groups}
+        self.does = {g.name: ActionCodec(g.action_space) for g in self.groups}
+        self.now = blank_step(cast, worlds)
+        self._seats = {
+            agent: (group.name, seat, group.slots.start + seat)
+            for group in self.groups
+            for seat, agent in enumerate(group.agents)
+        }
+        self._names = [names_of(copy.possible_agents) for copy in self.copies]
+        self._movers: list[dict[Hashable, tuple[str, int]]] = [{} for _ in range(worlds)]
+        self._ticks = [0] * worlds
+        self._seeds = self._seeders(None)
+        self._afterstates: dict[tuple[int, int], tuple[str, Array]] = {}
+        self._states: dict[int, Array] = {}
+        self._frame: Array | None = None
+        self._unwarned = {g.name: _bounds(self.sees[g.name]) for g in self.groups}
+
+    def reset(self, seed: int | None = None) -> Step:
+        if seed is not None:
+            self._seeds = self._seeders(seed)
+        self.now.done[:] = True
+        return self.step({})
+
+    def step(self, actions: Actions) -> Step:
+        now = self.now
+        now.first[:] = now.done
+        now.rewards[:] = now.acting[:] = now.terminated[:] = now.truncated[:] = False
+        self._afterstates.clear()
+        rows = {
+            name: np.reshape(a, (self.worlds, -1, self.does[name].size))
+            for name, a in actions.items()
+        }
+        for world, copy in enumerate(self.copies):
+            movers = self._movers[world]
+            self._ticks[world] = 0 if now.first[world] else self._ticks[world] + 1
+            try:
+                if now.first[world]:
+                    movers.clear()
+                    for seen in now.observations.values():
+                        seen[world] = 0
+                    sights = copy.reset(int(self._seeds[world].integers(2**31)))
+                else:
+                    moves = movers.items()
+                    sights = copy.step(
+                        {a: self.does[g].decode(rows[g][world, seat]) for a, (g, seat) in moves}
+                    )
+                self._receive(world, sights)
+            except EnvError as error:
+                raise self._fault(world, str(error)) from None
+            except Exception as error:
+                who = ", ".join(map(name_of, movers))
+                doing = f"it raised this error on the move of {who}" if who else "reset() failed"
+                raise EnvError(f"{users_traceback(error)}\n{self._fault(world, doing)}") from error
+            now.done[world] = not self._movers[world]
+        self._inspect()
+        offered = [self._afterstates[key] for key in sorted(self._afterstates)]
+        now.afterstates = {
+            group: np.concatenate([rows for name, rows in offered if name == group])
+            for group in {name for name, _ in offered}
+        }
+        return now
+
+    def state(self) -> Array:
+        for world, copy in enumerate(self.copies):
+            try:
+                self._states[world] = np.array(copy.env.state(), np.float32).ravel()
+            except Exception as error:
+                # Some environments have no state once an agent has left: keep the latest.
+                if world not in self._states:
+                    raise MarlError(f"{self.name} has no usable state(): {error!r}") from error
+        return np.stack(list(self._states.values()))
+
+    def frame(self) -> Array:
+        try:
+            picture = self.copies[0].env.render()
+        except Exception as error:
+            if self._frame is not None and self.now.done[0]:
+                return self._frame  # not every environment can draw itself with no agents left
+            if not isinstance(error, NotImplementedError):
+                raise EnvError(f"{users_traceback(error)}\n{self.name} failed to draw") from error
+            picture = None
+        if np.ndim(picture) != 3 or np.shape(picture)[2] not in (3, 4):
+            raise MarlError(
+                f"{self.name} cannot be drawn: let it take render_mode='rgb_array', "
+                "and return a [height, width, 3] array from render()"
+            )
+        self._frame = np.array(picture, np.uint8)[..., :3]
+        return self._frame
+
+    def close(self) -> None:
+        while self.copies:
+            with suppress(Exception):  # it must not hide the error that is ending the run
+                self.copies.pop().env.close()
+
+    def _seeders(self, seed: int | None) -> list[np.random.Generator]:
+        numbers = range(self.offset, self.offset + self.worlds)
+        return [np.random.default_rng(None if seed is None else [seed, n]) for n in numbers]
+
+    def _receive(self, world: int, sights: Iterable[Sight]) -> None:
+        now, movers = self.now, {}
+        for sight in sights:
+            agent = self._names[world].get(sight.agent) or name_of(sight.agent)
+            if agent not in self._seats:
+                what = "a turn" if sight.acting else "a reward"
+                raise EnvError(
+                    f"{what} for the unknown agent {agent!r}: list it in possible_agents"
+                )
+            group, seat, slot = self._seats[agent]
+            try:
+                part = "reward"
+                now.rewards[world, slot] += np.asarray(sight.reward, float).item()
+                if sight.observation is not None:
+                    part = "observation"
+                    self.sees[group].encode(sight.observation, now.observations[group][world, seat])
+                    if group in now.masks:
+                        part = "action_mask"
+                        mask = find_mask(sight.observation, sight.info)
+                        legal = True if mask is None else self.does[group].flat_mask(mask)
+                        now.masks[group][world, seat] = legal
+            except (ValueError, TypeError, LookupError) as error:
+                fix = "return one number" if part == "reward" else "make it match the agent's space"
+                raise EnvError(f"the {part} of {agent} does not fit ({error}): {fix}") from None
+            info = sight.info if isinstance(sight.info, Mapping) else {}
+            if sight.acting:
+                now.acting[world, slot] = True
+                movers[sight.agent] = group, seat
+                if "afterstates" in info and group in now.masks:
+                    rows = np.array(info["afterstates"], np.float32)
+                    if rows.ndim != 2 or len(rows) != now.masks[group][world, seat].sum():
+                        raise EnvError(f"the afterstates of {agent} need a row for each legal move")
+                    self._afterstates[world, slot] = group, rows
+            elif sight.terminated or sight.truncated:
+                now.terminated[world, slot] = sight.terminated
+                # Without a final observation there is nothing to bootstrap from.
+                now.truncated[world, slot] = not sight.terminated and sight.observation is not None
+                self._keep_stats(world, slot, info.get("stats"))
+        self._movers[world] = movers
+
+    def _keep_stats(self, world: int, slot: int, stats: Any) -> None:
+        for values in self.now.stats.values():
+            values[world, slot] = np.nan
+        for name, value in stats.items() if isinstance(stats, Mapping) else ():
+            if isinstance(value, Real | np.bool_):
+                blank = np.full_like(self.now.rewards, np.nan)
+                self.now.stats.setdefault(str(name), blank)[world, slot] = value
+
+    def _inspect(self) -> None:
+        """Checks all the worlds at once, which is much cheaper than one agent at a time."""
+        now = self.now
+        self._refuse(~np.isfinite(now.rewards), self.agents, "the reward of {} is NaN or infinite")
+        if (now.first & now.done).any():
+            raise self._fault(int((now.first & now.done).argmax()), "reset() left env.agents empty")
+        for group in self.groups:
+            codec, acting = self.sees[group.name], now.acting[:, group.slots]
+            if group.name in now.masks:
+                stuck = acting & ~self.does[group.name].playable(now.masks[group.name])
+                problem = "{} must move but has no legal move: allow a pass, or end the agent"
+                self._refuse(stuck, group.agents, problem)
+            if codec.dtype.kind == "f" or codec.packed:
+                broken = ~np.isfinite(codec.widen(now.observations[group.name])).all(-1)
+                self._refuse(broken, group.agents, "the observation of {} is NaN or infinite")
+            if bounds := self._unwarned[group.name]:
+                seen = codec.widen(now.observations[group.name][acting])[:, codec.pixels :]
+                if (seen < bounds[0]).any() or (seen > bounds[1]).any():
+                    self._unwarned[group.name] = None
+                    stray = f"observations of {group.name!r} stray past their space's bounds"
+                    warnings.warn(f"{stray}; they are used as they are", StrayWarning, stacklevel=1)
+
+    def _refuse(self, wrong: Array, agents: Any, problem: str) -> None:
+        if wrong.any():
+            world, seat = np.argwhere(wrong)[0]
+            raise self._fault(world, problem.format(agents[seat]))
+
+    def _fault(self, world: int, problem: str) -> EnvError:
+        return EnvError(f"{self.name}, at step {self._ticks[world]} of an episode: {problem}")
+
+
+def blank_step(cast: Cast, worlds: int) -> Step:
+    observations, masks = {}, {}
+    for group in cast.groups:
+        sees, does = ObservationCodec(group.observation_space), ActionCodec(group.action_space)
+        observations[group.name] = np.zeros((worlds, group.size, sees.length), sees.dtype)
+        if does.options:  # a mask may turn up in any step's info
+            masks[group.name] = np.ones((worlds, group.size, does.options), bool)
+    return Step.blank(observations, masks)
+
+
+def _bounds(codec: ObservationCodec) -> tuple[Array, Array] | None:
+    """The declared range of each column after the pictures, if any is finite."""
+    low, high = np.full(codec.size, -np.inf), np.full(codec.size, np.inf)
+    for part in codec.parts[len(codec.pictures) :]:
+        if isinstance(part.space, spaces.Box):
+            low[part.columns], high[part.columns] = part.space.low.ravel(), part.space.high.ravel()
+    finite = np.isfinite(low).any() or np.isfinite(high).any()
+    return (low[codec.pixels :] - 1e-6, high[codec.pixels :] + 1e-6) if finite else None

@@ -1,0 +1,80 @@
+"""Walks nested Gymnasium spaces, and writes them as JSON so that a policy can carry its own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from marl.errors import MarlError
+
+Path = tuple[Any, ...]
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    """The plain spaces inside `space`, each with the keys that lead to it."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space):
+            yield from leaves(part, (*path, index))
+    elif isinstance(space, Leaf):
+        yield path, space
+    else:
+        raise MarlError(
+            f"{type(space).__name__} spaces are not supported: use Box, Discrete, "
+            "MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
+        )
+
+
+def pick(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def assemble(space: Space[Any], parts: dict[Path, Any], path: Path = ()) -> Any:
+    """The inverse of picking every leaf."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, parts, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(part, parts, (*path, i)) for i, part in enumerate(space))
+    return parts[path]
+
+
+def to_json(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": [[key, to_json(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [to_json(part) for part in space]}
+    common = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
+    if isinstance(space, spaces.Box):
+        low, high = (np.unique(a) if (a == a.max()).all() else a for a in (space.low, space.high))
+        return {"type": "Box", "low": low.tolist(), "high": high.tolist(), **common}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **common}
+    if isinstance(space, spaces.MultiDiscrete):
+        n, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "n": n, "start": start, **common}
+    return {"type": "MultiBinary", **common}
+
+
+def from_json(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, from_json(part)) for key, part in data["parts"]])
+        case "Tuple":
+            return spaces.Tuple([from_json(part) for part in data["parts"]])
+        case "Box":
+            dtype, shape = np.dtype(data["dtype"]).type, tuple(data["shape"])
+            low, high = (np.resize(np.array(data[k], dtype), shape) for k in ("low", "high"))
+            return spaces.Box(low, high, shape, dtype)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["n"], data["dtype"], start=data["start"])
+        case _:
+            shape = data["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)

@@ -1,0 +1,139 @@
+"""One copy of a user's environment, reporting in the same way whichever API it has."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+from pettingzoo import AECEnv, ParallelEnv
+
+from marl.errors import EnvError, MarlError
+
+GYMNASIUM_AGENT = "agent_0"
+
+
+class Sight(NamedTuple):
+    """What one agent learns from a reset or a step."""
+
+    agent: Hashable
+    observation: Any  # None if it was only paid
+    info: Any
+    reward: Any = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    acting: bool = True
+
+
+class World:
+    """A ParallelEnv."""
+
+    turn_based = False
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    @property
+    def possible_agents(self) -> list[Hashable]:
+        return list(getattr(self.env, "possible_agents", None) or [])
+
+    def spaces(self, agent: Hashable) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        return self.env.observation_space(agent), self.env.action_space(agent)
+
+    def reset(self, seed: int) -> Iterator[Sight]:
+        observations, infos = _unpack(self.env.reset(seed=seed), "reset", "observations, infos")
+        for agent in list(self.env.agents):
+            yield Sight(agent, _observation(observations, agent), (infos or {}).get(agent))
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Sight]:
+        names = "observations, rewards, terminations, truncations, infos"
+        observations, rewards, terminations, truncations, infos = _unpack(
+            self.env.step(dict(actions)), "step", names
+        )
+        live = set(self.env.agents)
+        for agent in dict.fromkeys([*actions, *self.env.agents, *rewards]):
+            truncated = bool(truncations.get(agent))
+            # An agent that leaves without saying why has nothing more to come.
+            left = agent in actions and agent not in live and not truncated
+            terminated = left or bool(terminations.get(agent))
+            acting = agent in live and not (terminated or truncated)
+            seen = _observation(observations, agent) if acting else observations.get(agent)
+            info, reward = (infos or {}).get(agent), rewards.get(agent, 0.0)
+            if acting or agent in actions:
+                yield Sight(agent, seen, info, reward, terminated, truncated, acting)
+            else:
+                yield Sight(agent, None, None, reward, acting=False)
+
+
+class TurnWorld(World):
+    """An AECEnv. Finished agents take their last, empty turns within the step that ends them."""
+
+    turn_based = True
+
+    def reset(self, seed: int) -> Iterator[Sight]:
+        self.env.reset(seed=seed)
+        return self._until_a_move()
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Sight]:
+        self.env.step(*actions.values())
+        return self._until_a_move()
+
+    def _until_a_move(self) -> Iterator[Sight]:
+        finished = set()
+        while self.env.agents:
+            agent = self.env.agent_selection
+            observation, reward, terminated, truncated, info = self.env.last()
+            acting = not (terminated or truncated)
+            if agent in finished and not acting:
+                raise EnvError(
+                    f"{agent} has finished but is selected again: "
+                    "begin step() with self._was_dead_step(action) for a finished agent"
+                )
+            yield Sight(agent, observation, info, reward, terminated, truncated, acting)
+            if acting:
+                return
+            finished.add(agent)
+            self.env.step(None)
+
+
+class SoloWorld(World):
+    """A Gymnasium environment, as a game of one agent."""
+
+    @property
+    def possible_agents(self) -> list[Hashable]:
+        return [GYMNASIUM_AGENT]
+
+    def spaces(self, agent: Hashable) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        return self.env.observation_space, self.env.action_space
+
+    def reset(self, seed: int) -> Iterator[Sight]:
+        observation, info = _unpack(self.env.reset(seed=seed), "reset", "observation, info")
+        yield Sight(GYMNASIUM_AGENT, observation, info)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Sight]:
+        names = "observation, reward, terminated, truncated, info"
+        seen, reward, terminated, truncated, info = _unpack(
+            self.env.step(*actions.values()), "step", names
+        )
+        acting = not (terminated or truncated)
+        yield Sight(GYMNASIUM_AGENT, seen, info, reward, terminated, truncated, acting)
+
+
+def world_of(env: Any) -> World:
+    for api, kind in ((AECEnv, TurnWorld), (ParallelEnv, World), (gymnasium.Env, SoloWorld)):
+        if isinstance(env, api):
+            return kind(env)
+    raise MarlError(
+        f"the factory returned {type(env).__name__}, "
+        "not a PettingZoo ParallelEnv or AECEnv or a Gymnasium Env"
+    )
+
+
+def _unpack(result: Any, method: str, names: str) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != names.count(",") + 1:
+        raise EnvError(f"{method}() must return ({names})")
+    return result
+
+
+def _observation(observations: Mapping[Hashable, Any], agent: Hashable) -> Any:
+    if observations.get(agent) is None:
+        raise EnvError(f"{agent} is in env.agents but has no observation: return one for it")
+    return observations[agent]

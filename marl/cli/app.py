@@ -1,0 +1,59 @@
+"""Puts the commands together, and turns errors into a message and an exit code."""
+
+import sys
+from collections.abc import Sequence
+from inspect import signature
+from typing import Any, NoReturn
+
+import typer
+
+from marl.cli import commands, reference
+from marl.errors import MarlError, RunError
+from marl.training.display import printable
+from marl.training.scenario import Scenario
+
+
+def _typer(**options: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options
+    )
+
+
+app = _typer(name="marl", help="Fast multi-agent reinforcement learning.", no_args_is_help=True)
+app.command("train", epilog=reference.as_help())(commands.train)
+app.command("resume")(commands.resume)
+app.command("eval")(commands.evaluate)
+app.command("watch")(commands.watch)
+app.command("play")(commands.play)
+app.command("check")(commands.check)
+app.command("export")(commands.export)
+app.command("list")(commands.list_targets)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    _run(app, arguments, "marl")
+
+
+def run_scenario(scenario: Scenario) -> NoReturn:
+    """`marl train` for a scenario script that is being run, which is not imported again."""
+    script = sys.modules["__main__"]
+
+    def train(**options: Any) -> None:
+        commands.train(scenario, **options)  # type: ignore[arg-type]
+
+    flags = list(signature(commands.train).parameters.values())[1:]
+    train.__signature__ = signature(train).replace(parameters=flags)  # type: ignore[attr-defined]
+    train.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    single = _typer()
+    single.command(help=script.__doc__, epilog=reference.as_help())(train)
+    _run(single, None, None)
+
+
+def _run(command: typer.Typer, arguments: Sequence[str] | None, name: str | None) -> NoReturn:
+    try:
+        command(arguments, prog_name=name)
+    except (MarlError, RunError) as error:
+        *trace, message = printable(str(error)).split("\n")
+        print(*trace, f"marl: {message}", sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, MarlError) else 1)
+    sys.exit(0)

@@ -1,0 +1,174 @@
+"""The commands that work on one run or one environment."""
+
+import ast
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import marl
+from marl import bundle
+from marl.cli import options as o
+from marl.training.display import describe, printable
+
+
+def train(
+    target: o.Target,
+    algo: o.Algo = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    sets: o.Sets = None,
+    seed: Annotated[int | None, Option(help="Seeds the whole run.  [default: 0]")] = None,
+    steps: o.Steps = None,
+    seconds: o.Seconds = None,
+    out: o.Out = None,
+    device: o.Device = None,
+) -> None:
+    """Train a policy, and write a run folder."""
+    with stoppable():
+        given = o.pairs(env_args), o.pairs(sets)
+        marl.train(target, algo, *given, seed, steps, seconds, out, device=device, env=env)
+
+
+def resume(
+    run: o.RunPath,
+    steps: Annotated[int | None, Option(help="The new total of steps.")] = None,
+    seconds: Annotated[float | None, Option(help="The new total of seconds.")] = None,
+    device: o.Device = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+) -> None:
+    """Go on from a run's latest checkpoint."""
+    with stoppable():
+        marl.resume(run, steps, seconds, device=device, env=env, env_args=o.pairs(env_args))
+
+
+def evaluate(
+    run: o.RunPath,
+    episodes: Annotated[int, Option(help="Episodes to play.")] = 100,
+    seed: o.Seed = 0,
+    which: o.Which = "best",
+    against: o.Against = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Score a run's policy."""
+    with chatter_to_stderr():
+        result = marl.evaluate(
+            run, episodes, against, which=which, seed=seed, env=env, env_args=o.pairs(env_args)
+        )
+    show(result, describe(result), as_json)
+
+
+def watch(
+    target: o.RunOrEnv,
+    video: Annotated[Path | None, Option(help="Write an .mp4 or .gif; needs no display.")] = None,
+    frames: Annotated[int | None, Option(help="The video's length.  [default: 50 to 500]")] = None,
+    which: o.Which = "best",
+    seed: o.Seed = 0,
+    against: o.Against = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+) -> None:
+    """Watch a match in a window, or film it."""
+    from marl.training.matches import Match
+
+    with ExitStack() as stack:
+        match = Match.open(stack, target, which, seed, against, env, o.pairs(env_args))
+        if video:
+            print(printable(f"Wrote {match.record(video, frames)} frames to {video}"))
+        else:
+            match.show()
+
+
+def play(
+    target: o.RunOrEnv,
+    seat: Annotated[
+        str | None, Option(metavar="AGENT", help="Yours.  [default: the first]")
+    ] = None,
+    which: o.Which = "best",
+    seed: o.Seed = 0,
+    against: Annotated[str | None, Option(metavar="PLAYER", help=f"{o.PLAYERS}.")] = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+) -> None:
+    """Take a seat yourself, with the keyboard or the mouse."""
+    from marl.training.matches import Match
+
+    with ExitStack() as stack:
+        Match.open(stack, target, which, seed, against, env, o.pairs(env_args), seat or "").show()
+
+
+def check(
+    target: Annotated[str, Argument(metavar="ENV", help=o.TARGETS)],
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run an environment as training would, and explain what is wrong with it."""
+    from marl.training.check import check, explain
+
+    with chatter_to_stderr():
+        report = check(target, env, o.pairs(env_args))
+    show(report, explain(report), as_json)
+    raise Exit(0 if report["trainable"] else 1)
+
+
+def export(
+    run: o.RunPath,
+    which: o.Which = "best",
+    out: Annotated[Path | None, Option(help="A folder.  [default: the run's]")] = None,
+) -> None:
+    """Write each group's policy as ONNX."""
+    from marl.runs.export import export
+
+    for path in export(run, which, out):
+        print(printable(f"Wrote {path}"))
+
+
+def list_targets() -> None:
+    """List the scenarios, environments and algorithms."""
+    from marl.learners.settings import ALGORITHMS
+    from marl_envs.catalog import CATALOG
+
+    print("Scenarios (marl train NAME)")
+    for name, path in bundle.scenarios().items():
+        summary = ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
+        print(f"  {name:26}{summary.splitlines()[0].rstrip('.')}")
+    print("\nEnvironments (marl watch ID)")
+    for name, entry in CATALOG.items():
+        print(f"  {name:26}{entry.summary}")
+    print(f"\nAlgorithms (--algo)\n  {', '.join(ALGORITHMS)}")
+
+
+def show(result: dict[str, Any], words: str, as_json: bool) -> None:
+    print(json.dumps(result) if as_json else printable(words))
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Ends with the shell's code for the signal that stopped a run."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        raise Exit(128 + getattr(stop, "number", 2)) from None
+
+
+@contextmanager
+def chatter_to_stderr() -> Iterator[None]:
+    """Keeps what an environment prints, from Python or from C, out of the command's result."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,0 +1,68 @@
+"""Describes the settings from their definitions, for `--help` and for `docs/settings.md`."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from marl.learners import settings as learners
+from marl.learners.settings import Settings
+from marl.runs.config import RunSettings
+
+KINDS: tuple[type[Settings], ...] = (
+    RunSettings,
+    learners.LearnerSettings,
+    learners.PerceiverSettings,
+    learners.DQNSettings,
+    learners.DDPGSettings,
+    learners.MADDPGSettings,
+    learners.AfterstateSettings,
+)
+LIMITS = {"ge": "≥", "gt": ">", "le": "≤"}
+
+
+class Entry(NamedTuple):
+    name: str
+    default: str
+    limits: str
+    meaning: str
+
+
+def entries(kind: type[Settings]) -> Iterator[Entry]:
+    """The settings that `kind` itself defines."""
+    for name in (name for name in kind.__annotations__ if name in kind.model_fields):
+        field = kind.model_fields[name]
+        default = "chosen" if name in kind.chosen else json.dumps(field.default, separators=",:")
+        limits = [
+            f"{sign} {getattr(rule, key):,}"
+            for rule in field.metadata
+            for key, sign in LIMITS.items()
+            if hasattr(rule, key)
+        ]
+        options = [a for a in getattr(field.annotation, "__args__", ()) if isinstance(a, str)]
+        yield Entry(name, default, ", ".join(limits + options), field.description or "")
+
+
+def as_help() -> str:
+    sections = []
+    for kind in KINDS:
+        lines = [f"  {e.name}={e.default}".ljust(33) + f" {e.meaning}" for e in entries(kind)]
+        sections.append("\n".join(["\b", f"Settings: {kind.__doc__}", *lines]))  # \b: do not rewrap
+    return "\n\n".join(sections).replace("`", "")
+
+
+def as_markdown() -> str:
+    sections = []
+    for kind in KINDS:
+        head = [
+            f"## {kind.__doc__}",
+            "",
+            "| Setting | Default | Range | Meaning |",
+            "|---|---|---|---|",
+        ]
+        rows = [
+            f"| `{e.name}` | {'chosen' if e.default == 'chosen' else f'`{e.default}`'} "
+            f"| {e.limits} | {e.meaning} |"
+            for e in entries(kind)
+        ]
+        sections.append("\n".join(head + rows))
+    return "\n\n".join(sections) + "\n"

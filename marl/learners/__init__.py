@@ -1,0 +1,1 @@
+"""The updates, and the settings and exploration that go with them."""

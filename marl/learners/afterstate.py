@@ -1,0 +1,36 @@
+"""Q-learning on afterstates: the value of a move is that of the position it leads to."""
+
+from collections.abc import Mapping
+
+import torch
+
+from marl.learners.learner import Learner
+from marl.learners.optimiser import Optimiser
+from marl.learners.players import Player
+from marl.learners.settings import AfterstateSettings
+from marl.learners.targets import td_target
+from marl.networks.policies import AfterstateNet
+from marl.replay.sampling import Sample
+from marl.replay.view import View
+
+
+class Afterstate(Learner[AfterstateSettings, AfterstateNet]):
+    def meet(self, players: Mapping[str, Player]) -> None:
+        net, target, s = self.net, self.target, self.settings
+        self.optimisers = {"value": Optimiser([net.mlp], [target.mlp], s.lr, s)}
+
+    def learn(self, sample: Sample, now: View, later: View) -> None:
+        assert now.candidates and later.candidates
+        with torch.no_grad():
+            # As in double DQN, the online network chooses and the target values.
+            best = self.net.best(later)
+            next_values = torch.zeros_like(sample.returns)
+            next_values[best >= 0] = self.target(later.candidates.features[best[best >= 0]])
+            targets = td_target(sample.returns, sample.discounts, next_values)
+
+        features, owners, actions = now.candidates
+        taken = actions == self.replay.actions(self.group, sample.rows).view(-1)[owners]
+        values = targets.new_zeros(targets.numel()).index_put(
+            (owners[taken],), self.net(features[taken])
+        )
+        self.fit([values.view_as(targets)], targets, sample, "value")

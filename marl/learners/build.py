@@ -1,0 +1,43 @@
+"""Makes the network and the learner that a group's settings describe."""
+
+from typing import Any
+
+import numpy as np
+
+from marl.learners.actor_critic import ActorCritic
+from marl.learners.afterstate import Afterstate
+from marl.learners.dqn import DQN
+from marl.learners.learner import Learner
+from marl.learners.settings import DQNSettings, LearnerSettings, PerceiverSettings
+from marl.networks.blueprint import Blueprint
+from marl.networks.policies import PolicyNet
+from marl.replay.buffer import Replay
+
+LEARNERS: dict[str, type[Learner[Any, Any]]] = {
+    "actor": ActorCritic,
+    "q": DQN,
+    "afterstate": Afterstate,
+}
+
+
+def blueprint(
+    settings: LearnerSettings, practice: bool, encoder: str | None, afterstate_features: int
+) -> Blueprint:
+    common = settings.model_dump(include={"hidden", "layer_norm"})
+    if not isinstance(settings, PerceiverSettings):
+        return Blueprint(kind="afterstate", afterstate_features=afterstate_features, **common)
+    return Blueprint(
+        kind="q" if isinstance(settings, DQNSettings) else "actor",
+        window=settings.window * settings.recurrent,
+        burn_in=settings.burn_in * settings.recurrent,
+        embedding=settings.hidden[0] * practice,  # a vector's encoder has no weights otherwise
+        encoder=encoder,
+        **settings.model_dump(include={"share_weights", "dueling", "frame_stack", "action_repeat"}),
+        **common,
+    )
+
+
+def make_learner(
+    net: PolicyNet, settings: LearnerSettings, replay: Replay, rng: np.random.Generator
+) -> Learner[Any, Any]:
+    return LEARNERS[net.plan.kind](net.to(replay.device), settings, replay, rng)

@@ -1,0 +1,128 @@
+"""Seats players at a batch of worlds, and keeps what each has seen this episode."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from marl.adapters.actions import ActionCodec
+from marl.adapters.observations import ObservationCodec
+from marl.learners.players import Player
+from marl.replay.buffer import CPU
+from marl.replay.candidates import legal_moves
+from marl.replay.view import Candidates, View, widen
+from marl_envs.batch import Actions, Array, Group, Step
+
+
+class Seating:
+    """One player in some seats of one group. Its arrays are `[agent, world, ...]`."""
+
+    def __init__(
+        self, group: Group, player: Player, seats: Array, device: torch.device = CPU
+    ) -> None:
+        """`seats` is bool `[world, agent]`."""
+        self.group, self.player, self.device = group, player, device
+        self.seats = np.ascontiguousarray(seats.T)
+        self.sees = ObservationCodec(group.observation_space)
+        self.does = ActionCodec(group.action_space)
+        shape = self.seats.shape
+        remembered = player.history if player.history > 1 else 0
+        self.history = np.zeros((*shape, remembered, self.sees.length), self.sees.dtype)
+        self.depth = np.zeros(shape, np.int64)  # decisions this episode
+        self.holding = np.zeros(shape, np.int64)  # moves for which `actions` still holds
+        self.actions = np.zeros((*shape, self.does.size), np.float32)
+
+    def move(self, step: Step) -> Array:
+        """Brings `actions` up to date, and returns who decided rather than repeated."""
+        slots = self.group.slots
+        if step.first.any():
+            self.depth[:, step.first] = self.holding[:, step.first] = 0
+        deciding = acting = step.acting[:, slots].T & self.seats
+        if self.player.repeat > 1:
+            deciding = acting & ((self.holding == 0) | ~self._still_legal(step))
+            self.holding[deciding] = self.player.repeat
+            self.holding -= acting
+        if deciding.any():
+            self._remember(step, deciding)
+            chosen = self.player.act(self.view(step, deciding))
+            np.copyto(self.actions, chosen, where=deciding[..., None])
+        ended = (step.terminated[:, slots] | step.truncated[:, slots]).T
+        if ended.any():  # it may come back within the episode, with a clean memory
+            self.depth[ended] = self.holding[ended] = 0
+        return deciding
+
+    def view(self, step: Step, acting: Array) -> View:
+        def tensor(array: Array) -> torch.Tensor:
+            return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+        name, (agents, worlds) = self.group.name, acting.shape
+        rows = self.history if self.history.size else self._rows(step)[:, :, None]
+        view = View(widen(tensor(rows), self.sees), tensor(self.depth), tensor(acting))
+        if name in step.masks:
+            view.masks = tensor(step.masks[name].swapaxes(0, 1))
+        if name in step.afterstates:
+            movers, actions = legal_moves(step, self.group)
+            owners = movers % agents * worlds + movers // agents
+            mine = np.flatnonzero(acting.ravel()[owners])
+            moves = step.afterstates[name].take(mine, axis=0), owners[mine], actions[mine]
+            view.candidates = Candidates(*map(tensor, moves))
+        return view
+
+    def state(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in ("history", "depth", "holding", "actions")}
+
+    def _rows(self, step: Step) -> Array:
+        seen = step.observations[self.group.name]
+        return seen.reshape(*seen.shape[:2], -1).swapaxes(0, 1)
+
+    def _remember(self, step: Step, deciding: Array) -> None:
+        if self.history.size:
+            latest = self._rows(step)[deciding][:, None]
+            window = np.concatenate([self.history[deciding][:, 1:], latest], axis=1)
+            fresh = self.depth[deciding] == 0
+            window[fresh] = latest[fresh]
+            self.history[deciding] = window
+        self.depth += deciding
+
+    def _still_legal(self, step: Step) -> Array:
+        if self.group.name not in step.masks:
+            return np.ones_like(self.seats)
+        options = self.does.firsts + self.actions[..., : len(self.does.choices)].astype(int)
+        masks = step.masks[self.group.name].swapaxes(0, 1)
+        legal: Array = np.take_along_axis(masks, options, -1).all(-1)
+        return legal
+
+
+class Moves(NamedTuple):
+    real: Actions  # for the batch
+    unit: Actions  # for the replay
+    deciding: Array  # bool [world, slot]
+
+
+class Lineup:
+    """Every seat's player. Call it on every step, so that memories stay in order."""
+
+    def __init__(self, seatings: Sequence[Seating]) -> None:
+        self.seatings = seatings
+
+    def __call__(self, step: Step) -> Moves:
+        unit: dict[str, Array] = {}
+        codecs, deciding = {}, np.zeros_like(step.acting)
+        for seating in self.seatings:
+            name = seating.group.name
+            deciding[:, seating.group.slots] |= seating.move(step).T
+            mine = seating.actions.swapaxes(0, 1)
+            unit[name] = (
+                np.where(seating.seats.T[..., None], mine, unit[name]) if name in unit else mine
+            )
+            codecs[name] = seating.does
+        return Moves({name: codecs[name].from_unit(unit[name]) for name in unit}, unit, deciding)
+
+    def state(self) -> dict[str, Any]:
+        return {str(index): seating.state() for index, seating in enumerate(self.seatings)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for index, arrays in self.state().items():
+            for name, array in arrays.items():
+                array[...] = state[index][name]

@@ -1,0 +1,106 @@
+"""Q(own features, own action, everyone else), for all of a group's agents at once.
+
+What the critic sees of the others enters its first layer as a *context* `[agent, batch, hidden]`,
+which holds nothing of the agent's own. The actor's loss can therefore replace an agent's action
+and keep the context as it is.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl.networks.blueprint import Blueprint
+from marl.networks.policies import memory_for
+from marl.networks.stacked import MLP, Crew, Linear, parameter
+
+Shapes = Sequence[tuple[int, int]]  # agents and width of each group; the critic's own comes first
+
+
+class JointContext(nn.Module):
+    """The paper's critic: every other agent's features and action have weights of their own."""
+
+    others: Tensor
+
+    def __init__(self, crew: Crew, shapes: Shapes, hidden: int) -> None:
+        super().__init__()
+        self.shared = crew.shared
+        inputs = sum(agents * width for agents, width in shapes)
+        self.weights = nn.ParameterList(
+            parameter(crew.stack, agents, width, hidden, inputs=inputs) for agents, width in shapes
+        )
+        self.register_buffer(
+            "others", 1 - torch.eye(crew.agents)[..., None, None], persistent=False
+        )
+
+    def forward(self, groups: Sequence[Tensor]) -> Tensor:
+        if self.shared:
+            # With three agents, agent 1's context is x0 W0 + x2 W2: the sum of all less its own
+            # term. So the joint layer is computed once, not once for each agent.
+            own, *rest = (x @ w[0] for x, w in zip(groups, self.weights, strict=True))
+            context: Tensor = sum((term.sum(0) for term in rest), own.sum(0)) - own
+            return context
+        mine, *theirs = self.weights
+        weight = torch.cat([w.flatten(1, 2) for w in (mine * self.others, *theirs)], 1)
+        joint = torch.cat([x.transpose(0, 1).flatten(1) for x in groups], 1)
+        return torch.bmm(joint.expand(len(weight), -1, -1), weight)
+
+
+class PooledContext(nn.Module):
+    """The mean of an embedding over each group's other agents. Its cost per agent is flat."""
+
+    def __init__(self, crew: Crew, shapes: Shapes, hidden: int) -> None:
+        super().__init__()
+        size = max(hidden // 2, 1)
+        self.embeddings = nn.ModuleList(Linear(1, width, size) for _, width in shapes)
+        self.out = Linear(crew.stack, len(shapes) * size, hidden)
+
+    def forward(self, groups: Sequence[Tensor]) -> Tensor:
+        own, *rest = (embed(x).relu() for embed, x in zip(self.embeddings, groups, strict=True))
+        mates = (own.sum(0) - own) / max(len(own) - 1, 1)
+        context: Tensor = self.out(
+            torch.cat([mates, *(x.mean(0).expand_as(own) for x in rest)], -1)
+        )
+        return context
+
+
+class Critic(nn.Module):
+    """`others` is None for an independent critic. The global state counts as one more group."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        plan: Blueprint,
+        features: int,
+        actions: int,
+        others: Shapes | None,
+        pooled: bool,
+    ) -> None:
+        super().__init__()
+        self.memory = memory_for(crew, features, plan)
+        width = features + self.memory.size + actions
+        self.mlp = MLP(crew, width, plan.hidden, 1, plan.layer_norm)
+        self.around: nn.Module | None = None
+        if others is not None and (others or crew.agents > 1):
+            kind = PooledContext if pooled else JointContext
+            self.around = kind(crew, [(crew.agents, width), *others], plan.hidden[0])
+
+    def context(self, own: Tensor, action: Tensor, others: Sequence[Tensor]) -> Tensor | None:
+        """From the group's own features and actions, and other groups' `[agent, batch, width]`."""
+        if self.around is None:
+            return None
+        # Only an agent's own path trains the encoder, so it cannot lean on what others see.
+        context: Tensor = self.around([torch.cat([own.detach(), action], -1), *others])
+        return context
+
+    def forward(self, own: Tensor, action: Tensor, context: Tensor | None) -> Tensor:
+        """Values `[agent, batch]`."""
+        values: Tensor = self.mlp(torch.cat([own, action], -1), context).squeeze(-1)
+        return values
+
+    def value(
+        self, features: Tensor, depth: Tensor, action: Tensor, others: Sequence[Tensor]
+    ) -> Tensor:
+        """Values `[agent, batch]` of the joint action, from the encoder's features."""
+        own = self.memory(features, depth)
+        return self.forward(own, action, self.context(own, action, others))

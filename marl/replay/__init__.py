@@ -1,0 +1,1 @@
+"""The joint replay buffer, its ways of sampling, and the views that it shows to networks."""

@@ -1,0 +1,163 @@
+"""The links between an agent's decisions, and the kernels that write and follow them.
+
+Row `t * worlds + w` is step `t` of world `w`'s ring. With three agents taking turns:
+
+    row         0    1    2    3    4
+    mover       a    b    c    a    b
+    following   3    4    -    -    -      (c, a and b have not yet moved again)
+    previous    -    -    -    0    1
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from marl_envs.batch import Array
+from marl_envs.compiled import kernel, uniform
+
+NONE = -1
+ACTED = 1  # the agent chose an action on this row
+DUE = 2  # it acted, or would have but for a time limit
+TERMINAL = 4  # its action on this row was its last, with nothing to bootstrap from
+
+
+class Links(NamedTuple):
+    serial: Array  # [row]: when it was written, which tells a live link from an overwritten one
+    flags: Array  # [row, slot]
+    reward: Array  # [row, slot]: summed from the action to its close
+    following: Array  # [row, slot]: the row that closed the action
+    previous: Array  # [row, slot]: the agent's latest earlier decision in this episode
+    open: Array  # [world, slot]: the row of the action that is gathering rewards
+    latest: Array  # [world, slot]: the row of the latest decision
+
+    @classmethod
+    def empty(cls, rows: int, worlds: int, slots: int) -> Self:
+        kept = (np.zeros((rows, slots), t) for t in (np.uint8, np.float32, np.int32, np.int32))
+        live = (np.full((worlds, slots), NONE, np.int32) for _ in range(2))
+        return cls(np.zeros(rows, np.int64), *kept, *live)
+
+
+@kernel
+def write(
+    links: Links,
+    start: int,
+    serial: int,
+    rewards: Array,
+    deciding: Array,
+    learning: Array,
+    terminated: Array,
+    truncated: Array,
+    playable: Array,
+    done: Array,
+) -> Array:
+    """Writes a row for each world. Returns the rows `[world, slot]` whose actions it closed."""
+    closed = np.full(rewards.shape, NONE, np.int32)
+    for world in range(rewards.shape[0]):
+        row = start + world
+        links.serial[row] = serial
+        for slot in range(rewards.shape[1]):
+            here = world, slot
+            due = deciding[here] or (truncated[here] and playable[here])
+            ended = terminated[here] or truncated[here] or done[world]
+            opened, latest = links.open[here], links.latest[here]
+            if opened == row:  # it stayed open for a whole lap of the ring
+                opened = NONE
+            if opened != NONE:
+                links.reward[opened, slot] += rewards[here]
+                if due or terminated[here]:
+                    links.following[opened, slot] = row
+                    links.flags[opened, slot] |= TERMINAL * terminated[here]
+                    closed[here] = opened
+            if latest == row:
+                latest = NONE
+            links.flags[row, slot] = ACTED * deciding[here] + DUE * due
+            links.reward[row, slot] = 0
+            links.following[row, slot] = NONE
+            links.previous[row, slot] = latest
+            if deciding[here]:
+                opened, latest = (row if learning[here] else NONE), row
+            elif ended:
+                opened, latest = NONE, NONE
+            links.open[here], links.latest[here] = opened, latest
+    return closed
+
+
+@kernel
+def closed_actions(links: Links, row: int, first: int, count: int, oldest: int) -> int:
+    """How many of the slots from `first` have an action on `row` that can be learnt from."""
+    found = 0
+    if links.serial[row] >= oldest:
+        for slot in range(first, first + count):
+            found += links.following[row, slot] != NONE
+    return found
+
+
+@kernel
+def follow(
+    links: Links,
+    rows: Array,
+    first: int,
+    count: int,
+    stream: Array,
+    steps: int,
+    gamma: float,
+    scale: float,
+    shift: float,
+) -> tuple[Array, Array, Array]:
+    """For each row: an agent drawn from those that acted, the next row that it fixes, and
+    `[3, agent, batch]` holding each agent's weight, n-step return and discount to that row.
+    """
+    drawn, nexts = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    found = np.zeros((3, count, len(rows)), np.float32)
+    for index, row in enumerate(rows):
+        skip, slot = (
+            int(uniform(stream, 0) * closed_actions(links, row, first, count, 0)),
+            first - 1,
+        )
+        while skip >= 0:
+            slot += 1
+            skip -= links.following[row, slot] != NONE
+        end = row
+        for _ in range(steps):
+            if links.following[end, slot] == NONE:
+                break
+            last, end = links.flags[end, slot] & TERMINAL, links.following[end, slot]
+            if last:
+                break
+        drawn[index], nexts[index] = slot, end
+
+        for seat in range(count):
+            at, total, discount = row, 0.0, 1.0
+            for _ in range(steps):
+                after = links.following[at, first + seat]
+                if after == NONE or links.serial[after] > links.serial[end]:
+                    break
+                total += discount * (links.reward[at, first + seat] * scale + shift)
+                last = links.flags[at, first + seat] & TERMINAL
+                at, discount = after, 0.0 if last else discount * gamma
+                if last or at == end:
+                    found[0, seat, index] = 1
+                    found[1, seat, index] = total
+                    found[2, seat, index] = discount
+                    break
+    return drawn, nexts, found
+
+
+@kernel
+def recall(links: Links, rows: Array, first: int, count: int, length: int) -> tuple[Array, Array]:
+    """The cells `[agent, batch, time]` of a `[row * count + agent]` column that end at `rows`
+    and go back over each agent's decisions, and how many of them are real.
+    """
+    cells = np.empty((count, len(rows), length), np.int64)
+    depth = np.ones((count, len(rows)), np.int64)
+    for seat in range(count):
+        for index, row in enumerate(rows):
+            at = row
+            cells[seat, index, length - 1] = at * count + seat
+            for time in range(length - 2, -1, -1):
+                before = links.previous[at, first + seat]
+                if before != NONE and links.serial[before] < links.serial[at]:
+                    at = before
+                    depth[seat, index] += 1
+                cells[seat, index, time] = at * count + seat
+    return cells, depth

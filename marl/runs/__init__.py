@@ -1,0 +1,1 @@
+"""The run folder: its configuration, checkpoints, metrics and saved policies."""

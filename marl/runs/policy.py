@@ -1,0 +1,210 @@
+"""A saved policy: one safetensors file that holds its own spaces and network shapes."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from marl.adapters import spaces
+from marl.adapters.actions import ActionCodec
+from marl.adapters.cast import Cast, name_of
+from marl.adapters.observations import ObservationCodec, find_mask
+from marl.adapters.plugged import blank_step
+from marl.bundle import shipped_policy
+from marl.errors import MarlError, unknown
+from marl.learners.lineup import Seating
+from marl.learners.players import Player, RandomPlayer, ScriptedPlayer
+from marl.networks.blueprint import Blueprint
+from marl.networks.encoder import EncoderClass
+from marl.networks.policies import PolicyNet, build_policy
+from marl.runs.archive import DamagedError, load_tree, save_tree
+from marl.runs.folder import Folder, live_objects
+from marl_envs.batch import Array, Group
+from marl_envs.catalog import CATALOG, make_game
+
+
+@dataclass
+class Snapshot:
+    """Every group's network at one moment."""
+
+    groups: tuple[Group, ...]
+    nets: dict[str, PolicyNet]
+    fixed: dict[str, str]  # the player of each group that was not trained
+    env: str
+    env_args: dict[str, Any]
+    steps: int = 0
+    rank: list[float] = field(default_factory=list)  # its evaluation; the higher list is better
+
+    def save(self, path: Path) -> None:
+        groups = {
+            group.name: {
+                "agents": group.agents,
+                "observation_space": spaces.to_json(group.observation_space),
+                "action_space": spaces.to_json(group.action_space),
+            }
+            for group in self.groups
+        }
+        for name, net in self.nets.items():
+            groups[name] |= {"blueprint": net.plan.model_dump(), "weights": net.state_dict()}
+        facts = {
+            name: getattr(self, name) for name in ("fixed", "env", "env_args", "steps", "rank")
+        }
+        save_tree(path, {"groups": groups, **facts})
+
+    @classmethod
+    def load(cls, path: Path, encoder: EncoderClass | None = None) -> Self:
+        tree = load_tree(path)
+        groups: list[Group] = []
+        nets = {}
+        try:
+            for name, saved in tree["groups"].items():
+                start = groups[-1].slots.stop if groups else 0
+                slots = slice(start, start + len(saved["agents"]))
+                pair = (spaces.from_json(saved[k]) for k in ("observation_space", "action_space"))
+                groups.append(Group(name, tuple(saved["agents"]), slots, *pair))
+                if "weights" in saved:
+                    with torch.random.fork_rng(devices=[]):  # leave the user's seed alone
+                        nets[name] = build_policy(
+                            groups[-1], Blueprint(**saved["blueprint"]), encoder
+                        )
+                    weights = {key: torch.from_numpy(w) for key, w in saved["weights"].items()}
+                    nets[name].load_state_dict(weights)
+            facts = (tree[name] for name in ("fixed", "env", "env_args", "steps", "rank"))
+            return cls(tuple(groups), nets, *facts)
+        except MarlError:
+            raise
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise DamagedError(f"{path} does not hold a policy that fits ({reason})") from None
+
+    def net_for(self, group: Group) -> PolicyNet:
+        """The network that can play `group` of some environment."""
+        net = self.nets.get(group.name)
+        if net is None:
+            have = ", ".join(self.nets) or "none"
+            raise MarlError(f"that run has no network for {group.name!r}; it has {have}")
+        for what in ("size", "observation_space", "action_space"):
+            trained, given = getattr(net.group, what), getattr(group, what)
+            if trained != given:
+                raise MarlError(
+                    f"that run's {group.name!r} has {what.replace('_', ' ')} {trained}, "
+                    f"but this environment's has {given}"
+                )
+        return net
+
+
+def weights_of(run: str | PathLike[str], which: str = "best") -> Path:
+    """The file for a run folder, a snapshot file, or a built-in environment's shipped policy."""
+    path = Path(run).expanduser()
+    if path.suffix == ".safetensors":
+        return path
+    if isinstance(run, str) and run in CATALOG and (shipped := shipped_policy(run)):
+        return shipped
+    folder = Folder.open(path)
+    folder.read_config()  # which refuses a newer format
+    if not folder.weights(which).exists():
+        raise MarlError(f"{folder.weights(which)} is missing: has the run been evaluated yet?")
+    return folder.weights(which)
+
+
+class Policy:
+    """Acts in a plain PettingZoo loop, greedily, on the CPU."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._seats = {a: (g, seat) for g in snapshot.groups for seat, a in enumerate(g.agents)}
+        self._step = blank_step(Cast(snapshot.groups, [], False, 0), worlds=1)
+        self._seatings: dict[str, Seating] = {}
+        self._nameless: dict[Hashable, str] = {}
+
+    def reset(self) -> None:
+        """Begins a new episode: every agent forgets what it has seen."""
+        for seating in self._seatings.values():
+            seating.depth[:] = seating.holding[:] = 0
+
+    def act(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
+    ) -> dict[Any, Any]:
+        """`{agent: action}` for the agents that must move now. Masks may be in `infos`."""
+        if not isinstance(observations, Mapping):
+            raise MarlError(f"act takes {{agent: observation}}, for any of {list(self._seats)}")
+        # The dicts from reset() may hold keys that are not agents.
+        movers = {a: self._seats[name] for a in observations if (name := self._name(a))}
+        if observations and not movers:
+            raise unknown("agent", next(iter(observations)), self._seats)
+        step, offered = self._step, dict[str, dict[int, Array]]()
+        step.acting[:] = False
+        for agent, (group, seat) in movers.items():
+            info = (infos or {}).get(agent) or {}
+            self._show(self._seating(group), seat, observations[agent], info)
+            if "afterstates" in info:
+                offered.setdefault(group.name, {})[seat] = np.asarray(
+                    info["afterstates"], np.float32
+                )
+        step.afterstates = {
+            name: np.concatenate([rows[seat] for seat in sorted(rows)])
+            for name, rows in offered.items()
+        }
+        for name in {group.name for group, _ in movers.values()}:
+            self._seatings[name].move(step)
+        return {
+            agent: seating.does.decode(seating.does.from_unit(seating.actions[seat, 0]))
+            for agent, (group, seat) in movers.items()
+            for seating in [self._seatings[group.name]]
+        }
+
+    def _show(self, seating: Seating, seat: int, observation: Any, info: Any) -> None:
+        group, step = seating.group, self._step
+        sees: ObservationCodec = seating.sees
+        does: ActionCodec = seating.does
+        step.acting[0, group.slots.start + seat] = True
+        try:
+            sees.encode(observation, row := step.observations[group.name][0, seat])
+            if not np.isfinite(sees.widen(row)).all():
+                raise ValueError("it holds NaN or infinity")
+            if does.options:
+                mask = find_mask(observation, info)
+                legal = step.masks[group.name][0, seat]
+                legal[:] = True if mask is None else does.flat_mask(mask)
+                if not does.playable(legal):
+                    raise ValueError("its mask allows no move")
+        except (ValueError, TypeError, LookupError) as error:
+            raise MarlError(
+                f"the observation of {group.agents[seat]} is unusable: {error}"
+            ) from None
+
+    def _name(self, agent: Hashable) -> str | None:
+        if " at 0x" in name_of(agent):  # objects with no lasting name, in order of appearance
+            self._nameless.setdefault(agent, f"agent_{len(self._nameless)}")
+        names = self._nameless.get(agent), repr(agent), name_of(agent)
+        return next((name for name in names if name in self._seats), None)
+
+    def _seating(self, group: Group) -> Seating:
+        if group.name not in self._seatings:
+            seats = np.ones((1, group.size), bool)
+            self._seatings[group.name] = Seating(group, self._player(group), seats)
+        return self._seatings[group.name]
+
+    def _player(self, group: Group) -> Player:
+        snapshot = self._snapshot
+        if group.name in snapshot.nets:
+            return snapshot.nets[group.name]
+        if snapshot.fixed[group.name] == "random":
+            return RandomPlayer(group, np.random.default_rng(0))
+        if snapshot.fixed[group.name] == "scripted":
+            return ScriptedPlayer(group, make_game(snapshot.env, snapshot.env_args))
+        raise MarlError(
+            f"{group.name!r} was played by {snapshot.fixed[group.name]}, "
+            "and loading a policy never imports code: choose its actions yourself"
+        )
+
+
+def load(
+    run: str | PathLike[str], which: str = "best", *, encoder: EncoderClass | None = None
+) -> Policy:
+    """The `best` or `last` policy of a run. It needs no environment and unpickles nothing."""
+    return Policy(Snapshot.load(weights_of(run, which), encoder or live_objects(run)[1]))

@@ -1,0 +1,1 @@
+"""The one loop, and what surrounds it: planning, opponents, evaluation and scenarios."""

@@ -1,0 +1,197 @@
+"""`marl.train` and `marl.resume`."""
+
+import json
+import textwrap
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from marl.adapters.batches import open_batch, survey
+from marl.adapters.recipe import NO_PATH
+from marl.errors import MarlError
+from marl.networks.encoder import EncoderClass
+from marl.runs.archive import load_tree
+from marl.runs.config import Budget, located, validate
+from marl.runs.folder import Folder, Run, live_objects
+from marl.training.defaults import cores
+from marl.training.display import Display, command, describe
+from marl.training.loop import Loop
+from marl.training.opponents import Bench, is_run
+from marl.training.plan import Plan, make_plan
+from marl.training.recorder import Recorder
+from marl.training.request import Request, Target, make_request, recipe_for
+from marl.training.scenario import Algo
+from marl.training.session import Session, Stopped, finished
+from marl.training.torch_state import torch_threads
+
+
+def train(
+    target: Target,
+    algo: Algo = None,
+    env_args: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    device: str | None = None,
+    env: str | Callable[..., Any] | None = None,
+    encoder: EncoderClass | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Trains on `target` and returns the run, which has `.folder` and `.metrics`.
+
+    What is left out comes from the scenario or `config.json` that `target` names, or else is
+    chosen from the environment. The seed is then 0, and the budget 60 seconds.
+    """
+    request = make_request(
+        target, algo, env_args, settings, seed, steps, seconds, device, env, encoder
+    )
+    return start(request, None if out is None else Path(out).expanduser(), Display(quiet))
+
+
+def start(request: Request, out: Path | None, display: Display) -> Run:
+    if out:
+        Folder(out).refuse_if_used()
+    with ExitStack() as stack:
+        # Everything is built before the folder is, so that bad input leaves nothing behind.
+        loop, recorder, bench = _build(request, None, stack)
+        folder = Folder.create(out, request.name)
+        stack.enter_context(folder.locked())
+        folder.refuse_if_used()
+        for name in filter(is_run, loop.plan.outsiders):
+            bench.snapshot(name).save(folder.player(name))
+        folder.write_config(loop.plan.config)
+        display.say(_introduction(loop.plan, folder))
+        return _finish(Session(loop, recorder, folder, display), request)
+
+
+def resume(
+    run: str | PathLike[str],
+    steps: int | None = None,
+    seconds: float | None = None,
+    *,
+    device: str | None = None,
+    env: str | Callable[..., Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    encoder: EncoderClass | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Goes on from a run's latest checkpoint. `steps` or `seconds` is the new total."""
+    folder, display = Folder.open(run), Display(quiet)
+    factory, encoder = live_objects(run)[0], encoder or live_objects(run)[1]
+    with ExitStack() as stack:
+        stack.enter_context(folder.locked())
+        saved = config = folder.read_config()
+        if steps is not None or seconds is not None:
+            budget = validate(Budget, {"steps": steps, "seconds": seconds}, "argument")
+            first = config.schedule or Budget(steps=config.steps, seconds=config.seconds)
+            config = config.model_copy(update=dict(budget) | {"schedule": first})
+        checkpoint = folder.find_checkpoint(display.say)
+        if checkpoint and finished(
+            config, progress := load_tree(checkpoint, arrays=False)["progress"]
+        ):
+            display.say(
+                f"{folder.path} has already finished, after {progress['steps']:,} steps. To go on, "
+                "give a larger --steps or --seconds, and unset any target_score that it reached."
+            )
+            return Run(folder.path, factory, encoder)
+
+        maker = env or (factory if config.env == NO_PATH else None) or config.env
+        args = {**config.env_args, **(env_args or {})}
+        recipe = recipe_for(maker, args, None if env else config.env_root)
+        changes = {"env": recipe.name, "env_args": args, "env_root": recipe.root}
+        config = config.model_copy(update=changes | {"device": device or config.device})
+        request = Request("", recipe, config, encoder=encoder, source=folder.config)
+        loop, recorder, _ = _build(request, folder, stack)
+        session = Session(loop, recorder, folder, display)
+        if checkpoint:
+            _restore(session, checkpoint)
+        if config != saved:
+            folder.write_config(loop.plan.config)
+        if recorder.rows:
+            folder.write_metrics(recorder.rows)
+        display.say(f"Resuming {folder.path} from step {loop.steps:,}")
+        return _finish(session, request)
+
+
+def _build(
+    request: Request, folder: Folder | None, stack: ExitStack
+) -> tuple[Loop, Recorder, Bench]:
+    recipe = request.recipe
+    with open_batch(recipe, 1) as one:
+        found = survey(one)
+        try:
+            plan = make_plan(request, one, found)
+        except MarlError as error:
+            raise (located(error, request.source) if request.source else error) from None
+    run = plan.run
+    workers = found.workers(run.num_envs, cores()) if run.workers is None else run.workers
+    stack.enter_context(torch_threads(run.threads))
+    batch = stack.enter_context(open_batch(recipe, run.num_envs, workers))
+    bench = Bench(batch, folder, request.encoder)
+    loop = Loop(plan, bench)
+    return loop, Recorder(loop, recipe, bench, stack), bench
+
+
+def _restore(session: Session, checkpoint: Path) -> None:
+    state = load_tree(checkpoint)
+    try:
+        session.restore(state)
+    except (LookupError, ValueError, RuntimeError, TypeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise MarlError(
+            f"config.json no longer fits {checkpoint} ({reason}): undo the edit"
+        ) from None
+
+
+def _finish(session: Session, request: Request) -> Run:
+    folder, display = session.folder, session.display
+    try:
+        with closing(display):
+            session.run()
+    except Stopped:
+        display.say(f"Stopped and saved. To go on:\n  {command('resume', folder.path)}")
+        raise
+    display.say(_conclusion(session))
+    return Run(folder.path, request.recipe.factory, request.encoder)
+
+
+def _introduction(plan: Plan, folder: Folder) -> str:
+    config = plan.config
+    algo = config.algo
+    who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
+    budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
+    chosen = " ".join(f"{k}={json.dumps(v, separators=',:')}" for k, v in plan.chosen.items())
+    lines = (
+        textwrap.wrap(f"Chosen for you: {chosen}", 100, subsequent_indent="  ") if chosen else []
+    )
+    return "\n".join([f"Training {who} on {config.env} for {budget}, in {folder.path}", *lines])
+
+
+def _conclusion(session: Session) -> str:
+    path, rows = session.folder.path, session.recorder.rows
+    steps = load_tree(session.folder.weights("best"), arrays=False)["steps"]
+    row = next((row for row in rows if row["steps"] == steps), rows[-1])
+
+    def under(prefix: str) -> dict[str, float]:
+        return {k.removeprefix(prefix): v for k, v in row.items() if k.startswith(prefix)}
+
+    result = {
+        "episodes": session.settings.eval_episodes,
+        "returns": under("return/"),
+        "stats": under("stats/"),
+    }
+    which = "Best" if session.recorder.judged else "Last"
+    tips = [
+        command("eval", path),
+        command("watch", path),
+        command("watch", path, "--video", "match.mp4"),
+    ]
+    if not session.recorder.judged:
+        tips.insert(1, command("eval", path, "--against", "random"))
+    lines = [f"{which} snapshot, at step {row['steps']:,}:", describe(row | result), "Next:"]
+    return "\n".join(lines + [f"  {tip}" for tip in tips])

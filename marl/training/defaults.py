@@ -1,0 +1,133 @@
+"""Chooses what the user left unset, from the spaces, the budget and the memory.
+
+Under a budget of steps nothing here reads a clock, so the same request gives the same run.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from math import log2, log10, prod
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from marl.adapters.actions import ActionCodec
+from marl.adapters.batches import Survey
+from marl.adapters.observations import ObservationCodec
+from marl.learners.schedules import line
+from marl.runs.config import Budget
+from marl_envs.batch import Batch, Group
+
+MOST_COMBINATIONS = 10_000  # of several discrete choices, for one Q-network's outputs
+REPLAY_BYTES = 1 << 30
+BATCH_FLOATS = 1 << 22  # observation values in one batch
+MANY_AGENTS = 8
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory() -> int:
+    """The machine's memory, or a tighter limit on this process or its container."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def fits_dqn(codec: ActionCodec) -> bool:
+    few = len(codec.choices) == 1 or prod(codec.choices) <= MOST_COMBINATIONS
+    return not codec.continuous and few
+
+
+def _within(value: float, low: int, high: int) -> int:
+    """The power of two at or below `value`, kept in a range."""
+    return int(min(max(2 ** int(log2(max(value, 1))), low), high))
+
+
+@dataclass(frozen=True)
+class Task:
+    batch: Batch
+    survey: Survey
+    budget: Budget
+    built_in: bool
+
+    @property
+    def steps(self) -> float:
+        """The budget, or a guess at the steps that its seconds allow."""
+        rate = 20_000 if self.built_in else 1 / (self.survey.seconds_per_step + 3e-4)
+        return self.budget.steps or rate * (self.budget.seconds or 0)
+
+    @property
+    def floats(self) -> int:
+        """Values in one joint observation."""
+        return sum(g.size * ObservationCodec(g.observation_space).size for g in self.batch.groups)
+
+    @property
+    def pictures(self) -> bool:
+        return any(ObservationCodec(g.observation_space).pictures for g in self.batch.groups)
+
+    def algorithm(self, group: Group) -> str:
+        if group.name in self.survey.afterstates:
+            return "afterstate"
+        if fits_dqn(ActionCodec(group.action_space)):
+            return "dqn"
+        return "maddpg" if len(self.batch.agents) > 1 else "td3"
+
+    def learner(self, group: Group, given: dict[str, Any]) -> dict[str, Any]:
+        """`given` is the learner's other settings."""
+        sees, episode = ObservationCodec(group.observation_space), self.survey.episode_steps
+        recurrent = given.get("recurrent")
+        history = given.get("frame_stack", 1) * (given["window"] if recurrent else 1)
+        costly = self.pictures or recurrent
+        batch_size = _within(BATCH_FLOATS / self.floats / history, 4, 32 if costly else 128)
+        if self.budget.steps:
+            updates = 2000 if costly else 7500
+            every = min(max(self.steps // updates, 4 if costly else 1), 64 if self.built_in else 16)
+        else:  # about as long in the environment as in the update, where it is slow enough
+            every = 64 if self.built_in else _within(1e-3 / self.survey.seconds_per_step, 2, 8)
+            every *= 2 if costly else 1
+        # Random play may end at once where good play lasts, unless a time limit ended it.
+        brief = self.survey.time_limited and episode is not None and episode <= 50
+        size = self.survey.reward_size
+        wide = sees.size - sees.pixels > 12 or ActionCodec(group.action_space).options > 8
+        return {
+            "gamma": 0.9 if brief else 0.99,
+            "n_step": 1 if self.batch.turn_based else 3,
+            "batch_size": batch_size,
+            "hidden": [128, 128] if wide else [64, 64],
+            "update_every": every,
+            "lr": line(5e-4, 1e-4) if self.pictures else line(2e-3, 1e-4),
+            "reward_scale": 1.0 if 0.03 <= size <= 3 else 10.0 ** -round(log10(size)),
+            "critic": "pooled" if len(self.batch.agents) > MANY_AGENTS else "joint",
+        }
+
+    def run(self, given: dict[str, Any]) -> dict[str, Any]:
+        episode = self.survey.episode_steps or 1000
+        most = _within(BATCH_FLOATS / 4 / self.floats, 2, 128 if self.built_in else 16)
+        worlds = _within(self.steps / max(10 * episode, 1000), 1, most)
+        evaluations = 20 if self.built_in else 10
+        # Evaluation takes at most about a quarter of the steps that training does.
+        episodes = int(min(max(self.steps / 4 / evaluations / episode, 2), 100))
+        fast = self.built_in and not self.pictures
+        phase = given.get("practice_steps") or self.steps
+        return {
+            "num_envs": worlds,
+            "threads": min(cores(), 4) if self.pictures else 1,
+            "warmup_steps": int(min(phase / 20, 5000 if self.built_in else 1000)),
+            "evaluations": evaluations,
+            "eval_episodes": _within(25_000 / episode, 16, 512) if fast else episodes,
+            "eval_max_steps": 10**6
+            if self.built_in
+            else 10_000
+            if self.survey.episode_steps
+            else 1000,
+        }
+
+    def replay_size(self, row_bytes: int, worlds: int) -> int:
+        wanted = min(max(2 * self.steps, 10_000), 500_000)
+        return max(int(min(wanted, min(REPLAY_BYTES, memory() / 4) / row_bytes)), 8 * worlds)

@@ -1,0 +1,165 @@
+"""Scores a policy without exploration, among its own kind or against another player."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+
+from marl.adapters.batches import open_batch
+from marl.adapters.recipe import NO_PATH, Recipe
+from marl.errors import MarlError
+from marl.learners.lineup import Lineup, Seating
+from marl.networks.encoder import EncoderClass
+from marl.runs.config import RunSettings, validate
+from marl.runs.folder import Folder, live_objects
+from marl.runs.policy import Snapshot, weights_of
+from marl.training.episodes import play, team_seats
+from marl.training.opponents import Bench, full_name
+from marl.training.request import recipe_for
+from marl.training.torch_state import torch_threads
+from marl_envs.batch import Array, Batch
+
+MOST_EPISODES = 1_000_000
+Source = str | Snapshot
+
+
+@dataclass
+class Subject:
+    """A saved policy, with the environment to try it in."""
+
+    snapshot: Snapshot
+    recipe: Recipe
+    folder: Folder | None
+    limit: int | None  # on an episode's steps
+    encoder: EncoderClass | None
+
+    @classmethod
+    def open(
+        cls,
+        run: str | PathLike[str],
+        which: str = "best",
+        env: str | Callable[..., Any] | None = None,
+        env_args: Mapping[str, Any] | None = None,
+        encoder: EncoderClass | None = None,
+    ) -> Self:
+        factory, encoder = live_objects(run)[0], encoder or live_objects(run)[1]
+        path = weights_of(run, which)
+        snapshot = Snapshot.load(path, encoder)
+        homes = (p for p in (path.parent, path.parent.parent) if Folder(p).config.is_file())
+        folder = next(map(Folder, homes), None)
+        name, args, root, settings = snapshot.env, snapshot.env_args, None, RunSettings()
+        if folder:
+            config = folder.read_config()
+            name, args, root = config.env, config.env_args, config.env_root
+            limits = ("max_episode_steps", "eval_max_steps")
+            settings = validate(
+                RunSettings, {k: v for k, v in config.settings.items() if k in limits}
+            )
+        maker = env or (factory if name == NO_PATH else None) or name
+        recipe = recipe_for(maker, {**args, **(env_args or {})}, None if env else root)
+        return cls(snapshot, recipe, folder, episode_limit(settings), encoder)
+
+    def bench(self, batch: Batch) -> Bench:
+        return Bench(batch, self.folder, self.encoder)
+
+
+def episode_limit(settings: RunSettings) -> int:
+    return settings.max_episode_steps or settings.eval_max_steps
+
+
+def worlds_for(recipe: Recipe, episodes: int, teams: int, most: int | None = None) -> int:
+    """Enough worlds to play quickly, in a number that gives every team its turn."""
+    most = most or (512 if recipe.built_in else 4)
+    return min(episodes, max(min(episodes, most) // teams, 1) * teams)
+
+
+def seat(bench: Bench, sides: Sequence[tuple[Source, Array]], seed: int) -> Lineup:
+    """A lineup from players and the seats, bool `[world, slot]`, that each takes."""
+    rng = np.random.default_rng([seed, 1])  # apart from the worlds' own draws
+    return Lineup(
+        [
+            Seating(group, bench.player(source, group, rng), seats[:, group.slots])
+            for source, seats in sides
+            for group in bench.batch.groups
+            if seats[:, group.slots].any()
+        ]
+    )
+
+
+def score(
+    bench: Bench,
+    source: Source,
+    episodes: int,
+    seed: int,
+    limit: int | None,
+    against: Source | None = None,
+) -> dict[str, Any]:
+    """What `marl eval --json` prints."""
+    batch, teams = bench.batch, team_seats(bench.batch)
+    fixed = source.fixed if isinstance(source, Snapshot) else {}
+    trained = np.array([group.name not in fixed for group in batch.groups for _ in group.agents])
+    seats = np.ones((batch.worlds, len(trained)), bool)
+    sides = [(source, seats)]
+    if against:
+        if len(teams) < 2:
+            raise MarlError("there is nobody to play against: this environment has one team")
+        side = np.resize(np.flatnonzero(teams @ trained), batch.worlds)  # each world's, in turn
+        seats = teams[side]
+        sides = [(source, seats), (against, ~seats)]
+    played = play(batch, seat(bench, sides, seed), episodes, seed, limit)
+
+    held = seats[played.worlds]
+    ours = held & trained
+    result: dict[str, Any] = {
+        "episodes": episodes,
+        "returns": {
+            agent: float(played.returns[held[:, slot], slot].mean())
+            for slot, agent in enumerate(batch.agents)
+            if held[:, slot].any()
+        },
+        "mean_return": float(played.returns[ours].mean()),
+        "stats": {
+            name: float(values[counted].mean())
+            for name, values in played.stats.items()
+            if (counted := ours & np.isfinite(values)).any()
+        },
+    }
+    if against:
+        won = played.winners(teams)
+        wins = won[np.arange(episodes), side[played.worlds]]
+        result |= {"win_rate": float(wins.mean()), "loss_rate": float((won.any(1) & ~wins).mean())}
+    return result
+
+
+def evaluate(
+    run: str | PathLike[str],
+    episodes: int = 100,
+    against: str | PathLike[str] | None = None,
+    *,
+    which: str = "best",
+    seed: int = 0,
+    env: str | Callable[..., Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    encoder: EncoderClass | None = None,
+) -> dict[str, Any]:
+    """Plays a run's policy, and gives `returns` by agent, `mean_return`, `stats` and `episodes`.
+
+    With `against`, the run takes each team's seats in turn, and there is a `win_rate` and a
+    `loss_rate` too.
+    """
+    check_episodes(episodes, seed)
+    subject = Subject.open(run, which, env, env_args, encoder)
+    rival = None if against is None else full_name(against)
+    with open_batch(subject.recipe, 1) as one:
+        worlds = worlds_for(subject.recipe, episodes, len(one.teams) if rival else 1)
+    with open_batch(subject.recipe, worlds) as batch, torch_threads(1):
+        return score(subject.bench(batch), subject.snapshot, episodes, seed, subject.limit, rival)
+
+
+def check_episodes(episodes: int, seed: int) -> None:
+    if not isinstance(episodes, int | np.integer) or not 1 <= episodes <= MOST_EPISODES:
+        raise MarlError(f"episodes={episodes!r} is not between 1 and {MOST_EPISODES:,}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise MarlError(f"seed={seed!r} should be a whole number, 0 or more")

@@ -1,0 +1,54 @@
+"""Self-play against past snapshots, so that a policy does not forget how to beat them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl.networks.policies import PolicyNet
+
+SWAP_EVERY = 500  # batched steps for which one snapshot is the rival
+
+
+class Pool:
+    """`rivals` are spare networks, by group, that take on the weights of past `nets`."""
+
+    def __init__(
+        self,
+        nets: Mapping[str, PolicyNet],
+        rivals: Mapping[str, PolicyNet],
+        size: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.nets, self.rivals, self.size, self.rng = nets, rivals, size, rng
+        self.past = [_weights(nets)]
+        self._become(self.past[0])
+
+    def remember(self) -> None:
+        self.past = [*self.past, _weights(self.nets)][-self.size :]
+
+    def tick(self, ticks: int) -> None:
+        if ticks % SWAP_EVERY == 0:
+            self._become(self.past[self.rng.integers(len(self.past))])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "past": {str(i): w for i, w in enumerate(self.past)},
+            "rival": _weights(self.rivals),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.past = list(state["past"].values())
+        self._become(state["rival"])
+
+    def _become(self, weights: Mapping[str, Any]) -> None:
+        for name, rival in self.rivals.items():
+            rival.load_state_dict({k: torch.from_numpy(w) for k, w in weights[name].items()})
+
+
+def _weights(nets: Mapping[str, PolicyNet]) -> dict[str, Any]:
+    return {
+        name: {key: tensor.cpu().numpy().copy() for key, tensor in net.state_dict().items()}
+        for name, net in nets.items()
+    }

@@ -1,0 +1,143 @@
+"""Turns a TARGET and the user's overrides into a request for a run."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from marl import bundle
+from marl.adapters.recipe import NO_PATH, Recipe, known_ids, load_file, users_traceback
+from marl.errors import MarlError, UnknownName, unknown
+from marl.runs.config import Config, read_config, validate
+from marl.runs.folder import Folder
+from marl.training.scenario import Algo, Scenario
+
+Target = str | PathLike[str] | Callable[..., Any] | Scenario
+DEFAULT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str  # for the run folder and titles
+    recipe: Recipe
+    config: Config  # with only the settings that the user gave
+    inherited: Mapping[str, Any] = field(default_factory=dict)  # from a scenario or config.json
+    new_algo: bool = False  # inherited settings that no longer apply are then dropped
+    encoder: Callable[..., Any] | None = None
+    source: Path | None = None  # the config.json that errors should point into
+
+
+def make_request(
+    target: Target,
+    algo: Algo = None,
+    env_args: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    device: str | None = None,
+    env: str | Callable[..., Any] | None = None,
+    encoder: Callable[..., Any] | None = None,
+) -> Request:
+    name, base, source = _base(target)
+    saved = read_config(source) if source else None
+    args = {**base.env_args, **(env_args or {})}
+    recipe = recipe_for(env or base.env, args, saved.env_root if saved and not env else None)
+    encoder = encoder or base.encoder
+    if saved and saved.encoder and not encoder:
+        raise MarlError(f"{source} needs marl.train(..., encoder={saved.encoder})")
+    own_budget = steps is not None or seconds is not None
+    if not own_budget:
+        steps, seconds = base.steps, base.seconds
+    given = {
+        "env": recipe.name,
+        "env_args": args,
+        "env_root": recipe.root,
+        "algo": _merged(base.algo, algo),
+        "settings": dict(settings or {}),
+        "seed": base.seed if seed is None else seed,
+        "steps": steps,
+        "seconds": DEFAULT_SECONDS if steps is None and seconds is None else seconds,
+        "schedule": saved.schedule if saved and not own_budget else None,
+        "device": device or (saved.device if saved else "cpu"),
+        "encoder": encoder and getattr(encoder, "__name__", "encoder"),
+    }
+    config = validate(Config, given, "argument")
+    return Request(name, recipe, config, base.settings, algo is not None, encoder, source)
+
+
+def recipe_for(
+    env: str | Callable[..., Any], args: Mapping[str, Any], root: str | None = None
+) -> Recipe:
+    try:
+        return Recipe.of(env, args, root)
+    except UnknownName:
+        raise unknown("target", env, [*bundle.scenarios(), *known_ids()]) from None
+
+
+def _base(target: Target) -> tuple[str, Scenario, Path | None]:
+    """A name for the target, its defaults, and the config.json that they came from."""
+    if isinstance(target, Scenario):
+        return _env_name(target.env), target, None
+    if callable(target):
+        return _env_name(target), Scenario(target), None
+    if not isinstance(target, str | PathLike):
+        raise MarlError(f"the target is a {type(target).__name__}: pass a function that makes it")
+    text = fspath(target)
+    path = bundle.scenarios().get(text) or Path(text).expanduser()
+    if path.suffix == ".py":
+        return path.stem, _scenario_in(path.resolve()), None
+    if path.suffix == ".json" or (path / "config.json").is_file():
+        source = path if path.suffix == ".json" else Folder.open(path).config
+        saved = read_config(source)
+        fields = saved.model_dump(
+            include={"algo", "env_args", "settings", "seed", "steps", "seconds"}
+        )
+        return _env_name(saved.env), Scenario(saved.env, **fields), source
+    return _env_name(text), Scenario(text), None
+
+
+def _scenario_in(path: Path) -> Scenario:
+    # A scenario's folder may be on the path while it loads, but the bundled one must not stay.
+    search = list(sys.path)
+    try:
+        module = load_file(path)
+    except MarlError:
+        raise
+    except Exception as error:
+        raise MarlError(f"{users_traceback(error)}\n{path} failed to load") from error
+    finally:
+        if path in bundle.scenarios().values():
+            sys.path[:] = search
+    found = [value for value in vars(module).values() if isinstance(value, Scenario)]
+    chosen = getattr(module, "scenario", found[0] if found else None)
+    if not isinstance(chosen, Scenario):
+        raise MarlError(f"{path} defines no Scenario; for an environment, write {path}:factory")
+    return chosen
+
+
+def _env_name(env: str | Callable[..., Any]) -> str:
+    text = env if isinstance(env, str) else getattr(env, "__name__", "env")
+    return "env" if text == NO_PATH else text.replace(":", "/").rpartition("/")[2]
+
+
+def _merged(base: Algo, given: Algo) -> str | dict[str, str] | None:
+    """Groups that `given` leaves out keep the scenario's choice. `*` stands for all the rest."""
+    before, after = _by_group(base), _by_group(given)
+    merged = after if "*" in after else before | after
+    return merged["*"] if merged.keys() == {"*"} else merged or None
+
+
+def _by_group(algo: Algo) -> dict[str, str]:
+    if algo is None:
+        return {}
+    if isinstance(algo, Mapping):
+        return {group: fspath(player) for group, player in algo.items()}
+    if not isinstance(algo, str):
+        raise MarlError(f"algo should be a name or {{group: name}}, not {algo!r}")
+    pairs = (part.strip().partition("=") for part in algo.split(","))
+    return {
+        (group if equals else "*"): (name if equals else group) for group, equals, name in pairs
+    }
