@@ -7,9 +7,9 @@ import numpy as np
 from marl_envs.settlers.board import (
     CARD,
     CITY,
-    CORNERS,
+    CORNER_PLACES,
     CUBES,
-    EDGES,
+    EDGE_PLACES,
     KNIGHT,
     MONOPOLY,
     RESOURCE_NAMES,
@@ -19,15 +19,13 @@ from marl_envs.settlers.board import (
     SEATS,
     SETTLEMENT,
     YEAR_OF_PLENTY,
-    corner_place,
-    edge_place,
 )
 
 PAIRS = np.array(list(combinations_with_replacement(range(RESOURCES), 2)))
 SWAPS = np.array(list(permutations(range(RESOURCES), 2)))  # what is given, what is taken
 
-_corners = ["{},{},{} {}".format(*corner_place(corner)) for corner in range(CORNERS)]
-_edges = ["{},{},{} {}".format(*edge_place(edge)) for edge in range(EDGES)]
+_corners = ["{},{},{} {}".format(*place) for place in CORNER_PLACES]
+_edges = ["{},{},{} {}".format(*place) for place in EDGE_PLACES]
 NAMES: list[str] = []
 _kinds: list[int] = []
 

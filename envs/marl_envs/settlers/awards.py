@@ -9,7 +9,6 @@ from marl_envs.settlers.board import (
     EDGE_SET,
     EDGES,
     KNIGHT,
-    MAX_ROADS,
     MIN_LARGEST_ARMY,
     MIN_LONGEST_ROAD,
     NOBODY,
@@ -31,7 +30,7 @@ def measure_road(p: Position, seat: int) -> int:
     # walls. Whatever those searches miss is a plain ring, on which any start will do.
     unvisited = p.linked[seat]
     starts = unvisited & (odd | walls)
-    trail = np.empty((MAX_ROADS + 1, 2), np.int64)  # each corner, and how many ways were tried
+    trail = np.empty((EDGES + 1, 2), np.int64)  # each corner, and how many ways were tried
     longest = 0
     while starts or unvisited:
         start, _ = pop(starts if starts else unvisited)

@@ -61,12 +61,19 @@ TILE_CORNERS = _corners.reshape(TILES, 6)
 _sides = np.sort(np.stack([TILE_CORNERS, np.roll(TILE_CORNERS, -1, axis=1)], axis=-1))
 EDGE_CORNERS, _edges = np.unique(_sides.reshape(-1, 2), axis=0, return_inverse=True)
 TILE_EDGES = _edges.reshape(TILES, 6)
+_touches = np.equal.outer(np.arange(CORNERS), EDGE_CORNERS)  # [corner, edge, end]
 # A corner on the coast may have only two edges, and then lists one of them twice.
-CORNER_EDGES = np.array([np.resize(np.nonzero(c == EDGE_CORNERS)[0], 3) for c in range(CORNERS)])
+CORNER_EDGES = np.array([np.resize(np.nonzero(at)[0], 3) for at in _touches])
 
 _port_tiles = [0, 1, 6, 11, 15, 17, 16, 12, 3]
 _port_sides = ["NW", "NE", "NE", "E", "SE", "SE", "SW", "W", "W"]
 PORT_EDGES = TILE_EDGES[_port_tiles, [SIDE_NAMES.index(side) for side in _port_sides]]
+
+# A corner or an edge is written as the first tile that has it, and where on that tile it is.
+CORNER_PLACES, EDGE_PLACES = (
+    [(*CUBES[i // 6], names[i % 6]) for i in np.unique(table, return_index=True)[1].tolist()]
+    for table, names in ((TILE_CORNERS, CORNER_NAMES), (TILE_EDGES, SIDE_NAMES))
+)
 
 EDGE_SET = np.bitwise_or.reduce(1 << EDGE_CORNERS, axis=1)
 TILE_SET = np.bitwise_or.reduce(1 << TILE_CORNERS, axis=1)
@@ -81,15 +88,3 @@ _CORNER_OF_BIT[(1 << np.arange(CORNERS)) % 67] = np.arange(CORNERS)
 def pop(corners: int) -> tuple[int, int]:
     """The first corner of a set that is not empty, and the rest of the set."""
     return _CORNER_OF_BIT[(corners & -corners) % 67], corners & (corners - 1)
-
-
-def corner_place(corner: int) -> tuple[int, int, int, str]:
-    """The cube coordinates of the first tile that has this corner, and where on it that is."""
-    tile, index = np.argwhere(corner == TILE_CORNERS)[0].tolist()
-    return *CUBES[tile], CORNER_NAMES[index]
-
-
-def edge_place(edge: int) -> tuple[int, int, int, str]:
-    """The cube coordinates of the first tile that has this edge, and which side of it that is."""
-    tile, index = np.argwhere(edge == TILE_EDGES)[0].tolist()
-    return *CUBES[tile], SIDE_NAMES[index]

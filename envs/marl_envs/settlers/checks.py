@@ -52,7 +52,7 @@ def _check_island(p: Position) -> None:
 
 def _check_distances(p: Position) -> None:
     for ends in board.EDGE_CORNERS[p["building"][board.EDGE_CORNERS].all(axis=1)].tolist():
-        a, b = (list(board.corner_place(corner)) for corner in ends)
+        a, b = (list(board.CORNER_PLACES[corner]) for corner in ends)
         require(False, f"the buildings at {a} and {b} break the distance rule")
 
 

@@ -87,7 +87,7 @@ def write(p: Position) -> dict[str, Any]:
             {"at": list(cube), "terrain": TERRAIN_NAMES[terrain], "number": number or None}
             for cube, terrain, number in tiles
         ],
-        "ports": [{"at": list(board.edge_place(e)), "trades": PORT_NAMES[k]} for e, k in ports],
+        "ports": [{"at": list(board.EDGE_PLACES[e]), "trades": PORT_NAMES[k]} for e, k in ports],
         "robber": list(CUBES[p["robber"]]),
         "players": [_write_player(p, seat) for seat in range(p["players"])],
         "deck": [CARD_NAMES[card] for card in p["deck"][: p["deck_size"]][::-1]],
@@ -105,13 +105,13 @@ def write(p: Position) -> dict[str, Any]:
 def _write_player(p: Position, seat: int) -> dict[str, Any]:
     def corners(building: int) -> list[list[Any]]:
         found = np.flatnonzero((p["owner"] == seat) & (p["building"] == building))
-        return [list(board.corner_place(corner)) for corner in found.tolist()]
+        return [list(board.CORNER_PLACES[corner]) for corner in found.tolist()]
 
     roads = np.flatnonzero(p["road"] == seat).tolist()
     return {
         "settlements": corners(board.SETTLEMENT),
         "cities": corners(CITY),
-        "roads": [list(board.edge_place(edge)) for edge in roads],
+        "roads": [list(board.EDGE_PLACES[edge]) for edge in roads],
         "hand": _named(p["hand"][seat], RESOURCE_NAMES),
         "cards": _named(p["cards"][seat], CARD_NAMES),
         "played": _named(p["played"][seat], CARD_NAMES),
@@ -156,7 +156,7 @@ def _read_island(written: _Written, p: Position) -> None:
     ports = {_edge(port.at): _index(port.trades, PORT_NAMES) for port in written.ports}
     require(len(written.ports) == board.PORTS, "there must be nine ports")
     for port, edge in enumerate(board.PORT_EDGES.tolist()):
-        require(edge in ports, f"there must be a port at {list(board.edge_place(edge))}")
+        require(edge in ports, f"there must be a port at {list(board.EDGE_PLACES[edge])}")
         p["port"][port] = ports[edge]
     p["robber"] = _tile(written.robber)
     survey(p)

@@ -5,7 +5,7 @@ takes seconds to compile, and runs slower.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -35,5 +35,5 @@ def _zero(_: Any, record: Any) -> Any:
     return types.void(record), generate
 
 
-copy: Callable[[Any, Any], None] = intrinsic(_copy)
-zero: Callable[[Any], None] = intrinsic(_zero)
+copy = cast(Callable[[Any, Any], None], intrinsic(_copy))  # source, target
+zero = cast(Callable[[Any], None], intrinsic(_zero))

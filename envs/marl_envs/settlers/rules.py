@@ -68,7 +68,7 @@ def commit(p: Position, action: int) -> None:
         p.cards[seat, UNSEEN] += 1
     elif kind == act.TRADE:
         given, taken = act.SWAPS[target, 0], act.SWAPS[target, 1]
-        _pay(p, seat, given, np.int64(p.rate[seat, given]))
+        _pay(p, seat, given, p.rate[seat, given])
         _take(p, taken)
     elif kind == act.DISCARD:
         p.hand[seat, target] -= 1
@@ -194,7 +194,7 @@ def _build_settlement(p: Position, corner: int) -> None:
         p.phase = SETUP_ROAD
         for tile in range(TILES):
             if p.settlements[seat] == 2 and p.number[tile] and TILE_SET[tile] >> corner & 1:
-                _take(p, np.int64(p.terrain[tile]))
+                _take(p, p.terrain[tile])
 
 
 @kernel

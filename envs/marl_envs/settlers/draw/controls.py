@@ -59,7 +59,7 @@ class Controls:
         if hit is None:
             begun, self.clicked = self.clicked, ()
             hit = self._lit_at(point)
-            if hit in begun or (*self.clicked, hit) in self.paths:
+            if hit in begun or (hit,) in self.paths:
                 return  # backing out never makes a move
         if hit is not None:
             self.press(hit)

@@ -45,7 +45,7 @@ def draw_land(canvas: Canvas, p: Position) -> None:
 
 def _draw_port(canvas: Canvas, edge: int, kind: int) -> None:
     inland = TILE_AT[np.argwhere(edge == board.TILE_EDGES)[0, 0]]
-    x, y = EDGE_AT[edge] + (EDGE_AT[edge] - inland) * 0.72
+    x, y = EDGE_AT[edge] + (EDGE_AT[edge] - inland) * 0.8
     for corner in board.EDGE_CORNERS[edge]:
         canvas.line(PIER, CORNER_AT[corner], (x, y), 6)
     canvas.disc(art.CREAM, (x, y), 21)

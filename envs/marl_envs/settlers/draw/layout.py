@@ -11,7 +11,7 @@ from marl_envs.settlers import board
 SIZE = 1180, 750
 SEA: Box = (10, 10, 810, 616)
 LOG: Box = (830, 370, 340, 256)
-CENTRE, RADIUS = np.array([432, 322]), 61  # of the island, and of a tile
+CENTRE, RADIUS = np.array([432, 318]), 61  # of the island, and of a tile
 
 _STEP = np.array([sqrt(3) / 2, 1 / 2]) * RADIUS
 TILE_AT = CENTRE + board.TILE_XY * _STEP

@@ -19,10 +19,10 @@ RAISED = blend(PANEL, INK, 0.1)
 
 
 def draw_player(canvas: Canvas, p: Position, seat: int, viewer: int | None) -> None:
-    """A seat's public figures, and its cards unless `viewer` is a rival."""
+    """A seat's public figures, and its cards unless a rival is looking during the game."""
     left, top, width, height = box = BOXES[Target("player", seat)]
     hand, cards = p["hand"][seat], p["cards"][seat]
-    hidden = viewer not in (None, seat)
+    hidden = viewer not in (None, seat) and p["phase"] != OVER
     canvas.box(RAISED if seat == p["turn"] else PANEL, box, 10)
     if seat == p["turn"]:
         canvas.box(art.SEAT_COLOURS[seat], (left, top + 10, 4, height - 20), 2)
@@ -94,9 +94,9 @@ def draw_tray(canvas: Canvas, p: Position, seat: int, usable: Set[Target]) -> No
         x, y = centre(Target("card", card))
         ink, new = INK if count else MUTED, p["new_cards"][card] * (seat == p["turn"])
         canvas.box(VIOLET if count else PANEL, BOXES[Target("card", card)], 7)
-        words = CARD_LABELS[card].rsplit(" ", 1)
-        for row, word in enumerate(words):
-            canvas.text(word, (x, y - 9 - 7 * len(words) + 14 * row), 11, ink, "center")
+        rows = CARD_LABELS[card].rsplit(" ", 1)
+        for row, word in enumerate(rows):
+            canvas.text(word, (x, y - 9 - 7 * len(rows) + 14 * row), 11, ink, "center")
         canvas.text(str(count), (x, y + 14 if new else y + 22), 17, ink, "center", bold=True)
         if new:
             canvas.text(f"{new} new", (x, y + 30), 10, art.GOLD, "center")
@@ -115,7 +115,7 @@ def _draw_buttons(canvas: Canvas, p: Position, seat: int, usable: Set[Target]) -
         (x, y), ready = centre(target), target in usable
         canvas.box(RAISED if ready else PANEL, BOXES[target], 7)
         canvas.text(name.title(), (x, y - 24), 12, INK if ready else MUTED, "center", bold=True)
-        cost = np.repeat(np.arange(RESOURCES), board.COSTS[build])
+        cost = np.repeat(np.arange(RESOURCES), board.COSTS[build]).tolist()
         for index, resource in enumerate(cost):
             art.chip(canvas, resource, (x + 16 * (index - (len(cost) - 1) / 2), y + 1), 7.5)
         canvas.text(f"{left_over[build]} left", (x, y + 26), 11, MUTED, "center")
@@ -128,7 +128,7 @@ def _draw_buttons(canvas: Canvas, p: Position, seat: int, usable: Set[Target]) -
 def draw_log(canvas: Canvas, lines: Sequence[Line]) -> None:
     left, top, width, height = LOG
     canvas.box(PANEL, LOG, 10)
-    for row, line in enumerate(lines[-int(height - 12) // 20 :]):
+    for row, line in enumerate(lines[-int(height // 21) :]):
         x, y = left + 32, top + 18 + 20 * row
         art.badge(canvas, line.seat, (left + 18, y), 7)
         x += 5 + canvas.text(SEAT_NAMES[line.seat], (x, y), 13, bold=True)

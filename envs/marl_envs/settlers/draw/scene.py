@@ -14,7 +14,7 @@ from marl_envs.settlers import log
 from marl_envs.settlers.board import MONOPOLY, RESOURCE_NAMES, YEAR_OF_PLENTY
 from marl_envs.settlers.draw import art, island, panels
 from marl_envs.settlers.draw.controls import Controls, paths_to
-from marl_envs.settlers.draw.layout import BOXES, SEA, SIZE, Target, centre, covers
+from marl_envs.settlers.draw.layout import BOXES, LOG, SEA, SIZE, Target, centre, covers
 from marl_envs.settlers.position import Position
 
 if TYPE_CHECKING:
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 PROMPTS = (  # by phase
     "Place a settlement",
-    "Place a road beside it",
+    "Place its road",
     "Roll the dice",
     "Discard {owed} more",
     "Move the robber",
-    "Click a player to rob",
+    "Pick whom to rob",
     "Place a free road",
-    "Build, trade or end your turn",
+    "Build or trade",
 )
 FAVOURITES = 3
 
@@ -130,8 +130,8 @@ class SettlersScene(Scene):
             given = f"{p['rate'][self.seat, first.which]} {RESOURCE_NAMES[first.which]}"
             return f"Give {given} for…"
         if first == Target("card", YEAR_OF_PLENTY):
-            return f"Take {3 - len(controls.clicked)} from the bank"
-        return "Pick a kind at the bank" if first == Target("card", MONOPOLY) else "Choose where"
+            return f"Pick {3 - len(controls.clicked)} at the bank"
+        return "Pick at the bank" if first == Target("card", MONOPOLY) else "Choose where"
 
     def _draw_advice(self, canvas: Canvas, p: Position) -> None:
         """Lists the favourite moves, and numbers the first click of each."""
@@ -144,12 +144,12 @@ class SettlersScene(Scene):
         else:
             title = "FAVOURITE MOVES"
             best = legal[np.argsort(-scores[legal], kind="stable")[:FAVOURITES]].tolist()
-        left, top, width, _ = panels.LOG
-        canvas.box(PANEL, (left, top, width, 112), 10)
-        canvas.box(art.GOLD, (left, top, width, 112), 10, 2)
+        left, top, width, _ = LOG
+        canvas.box(PANEL, (left, top, width, 106), 10)
+        canvas.box(art.GOLD, (left, top, width, 106), 10, 2)
         canvas.text(title, (left + 14, top + 18), 11, art.GOLD, bold=True)
         for rank, action in reversed(list(enumerate(best))):
-            y, words = top + 42 + 24 * rank, act.NAMES[action]
+            y, words = top + 40 + 24 * rank, act.NAMES[action]
             target = paths_to(action, int(p["mover"]), int(p["players"]))[0][0]
             if target.kind == "player":
                 words = f"rob {log.SEAT_NAMES[target.which]}"
