@@ -11,11 +11,14 @@ scenario = Scenario(
         "gamma": 0.85,
         "hidden": [96, 96],
         "batch_size": 128,
-        "num_envs": 128,
+        "num_envs": 256,
         "update_every": 64,
-        "lr": [[0, 3e-3], [1, 5e-5]],
+        "lr": [[0, 6e-3], [1, 1e-4]],
         "tau": 0.05,
         "actor_delay": 2,
+        "optimizer": "soap",
+        "noise": [[0, 0.6], [1, 0.3]],
+        "replay_size": 100_000,
     },
 )
 

@@ -28,9 +28,10 @@ from marl_envs.batch import Array
 
 
 class ActorCritic(Learner[DDPGSettings, Actor]):
-    def learn(self, sample: Sample, now: View, later: View) -> None:
+    def learn(self, sample: Sample) -> None:
         # Tensors are [agent, batch, ...]. An agent that is not acting contributes no action.
         actor, head, settings = self.net, self.net.head, self.settings
+        now, later = self.views(sample)
 
         # The target: y = r + γ Q'(o', a'), with every agent's a' from its target policy.
         with torch.no_grad():
@@ -59,19 +60,19 @@ class ActorCritic(Learner[DDPGSettings, Actor]):
             own = critic.memory(features, now.depth)
             context = critic.context(own, action, others)
         output = actor(features, now)
-        chosen = head.relaxed(self.perturb(output), now.masks, settings.temperature)
+        gumbel = self.replay.tensor(self.gumbel(output.shape))
+        chosen = head.relaxed(output + gumbel, now.masks, settings.temperature)
         # The penalty is in the authors' code, though not in their paper.
         gain = critic(own, chosen, context) - settings.output_penalty * output.square().mean(-1)
         self.minimise("actor_loss", -(gain * sample.weights).sum(), "actor")
 
-    def perturb(self, output: Tensor) -> Tensor:
-        """Adds Gumbel noise to the logits, so that their maximum is a draw from their softmax."""
-        options = self.net.head.options
-        if not options:
-            return output
-        draws = self.rng.random((*output.shape[:-1], options), np.float32)
-        gumbel = self.replay.tensor(draws).clamp_(min=1e-9).log_().neg_().log_().neg_()
-        return output + nn.functional.pad(gumbel, (0, self.net.head.continuous))
+    def gumbel(self, shape: tuple[int, ...]) -> Array:
+        """Noise for an output's logits, which makes their maximum a draw from their softmax."""
+        noise = np.zeros(shape, np.float32)
+        if options := self.net.head.options:
+            draws = self.rng.standard_exponential((*shape[:-1], options), np.float32)
+            noise[..., :options] = -np.log(draws + 1e-20)
+        return noise
 
     def smooth(self, head: Head, unit: Tensor) -> Tensor:
         """A target action as the critic reads it, with TD3's noise on its continuous part."""
@@ -85,7 +86,9 @@ class ActorCritic(Learner[DDPGSettings, Actor]):
     @torch.no_grad()
     def explore(self, view: View) -> Array:
         head = self.net.head
-        actions = head.greedy(self.perturb(self.net.scores(view)), view.masks).cpu().numpy()
+        output = self.net.scores(view)
+        output += self.replay.tensor(self.gumbel(output.shape))
+        actions = head.greedy(output, view.masks).cpu().numpy()
         if head.continuous:
             acting, fresh = view.acting.cpu().numpy(), view.depth.cpu().numpy() == 1
             values = actions[..., -head.continuous :]

@@ -11,7 +11,6 @@ from marl.learners.settings import AfterstateSettings
 from marl.learners.targets import td_target
 from marl.networks.policies import AfterstateNet
 from marl.replay.sampling import Sample
-from marl.replay.view import View
 
 
 class Afterstate(Learner[AfterstateSettings, AfterstateNet]):
@@ -19,7 +18,8 @@ class Afterstate(Learner[AfterstateSettings, AfterstateNet]):
         net, target, s = self.net, self.target, self.settings
         self.optimisers = {"value": Optimiser([net.mlp], [target.mlp], s.lr, s)}
 
-    def learn(self, sample: Sample, now: View, later: View) -> None:
+    def learn(self, sample: Sample) -> None:
+        now, later = self.views(sample)
         assert now.candidates and later.candidates
         with torch.no_grad():
             # As in double DQN, the online network chooses and the target values.

@@ -7,6 +7,7 @@ import numpy as np
 from marl.learners.actor_critic import ActorCritic
 from marl.learners.afterstate import Afterstate
 from marl.learners.dqn import DQN
+from marl.learners.fast.actor_critic import FastActorCritic
 from marl.learners.learner import Learner
 from marl.learners.settings import DQNSettings, LearnerSettings, PerceiverSettings
 from marl.networks.blueprint import Blueprint
@@ -40,4 +41,5 @@ def blueprint(
 def make_learner(
     net: PolicyNet, settings: LearnerSettings, replay: Replay, rng: np.random.Generator
 ) -> Learner[Any, Any]:
-    return LEARNERS[net.plan.kind](net.to(replay.device), settings, replay, rng)
+    kind = FastActorCritic if FastActorCritic.suits(net, replay) else LEARNERS[net.plan.kind]
+    return kind(net.to(replay.device), settings, replay, rng)

@@ -11,7 +11,6 @@ from marl.learners.settings import DQNSettings
 from marl.learners.targets import greedy_value, td_target
 from marl.networks.policies import QNetwork
 from marl.replay.sampling import Sample
-from marl.replay.view import View
 
 
 class DQN(Learner[DQNSettings, QNetwork]):
@@ -23,7 +22,8 @@ class DQN(Learner[DQNSettings, QNetwork]):
             "q": Optimiser([net.memory, net.mlp], [target.memory, target.mlp], s.lr, s),
         }
 
-    def learn(self, sample: Sample, now: View, later: View) -> None:
+    def learn(self, sample: Sample) -> None:
+        now, later = self.views(sample)
         with torch.no_grad():
             valuing = self.target.scores(later)
             choosing = self.net.scores(later) if self.settings.double else valuing

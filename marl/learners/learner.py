@@ -24,7 +24,7 @@ from marl_envs.batch import Array
 
 S = TypeVar("S", bound=LearnerSettings)
 N = TypeVar("N", bound=PolicyNet)
-CALIBRATE_EVERY = 16  # updates between looks at the observations' statistics
+CALIBRATE_EVERY = 32  # updates between looks at the observations' statistics
 
 
 class Learner(ABC, Generic[S, N]):
@@ -50,8 +50,8 @@ class Learner(ABC, Generic[S, N]):
         """Builds the optimisers, once every group of the run has its player."""
 
     @abstractmethod
-    def learn(self, sample: Sample, now: View, later: View) -> None:
-        """One update, given what the group saw on the sample's rows and on its next rows."""
+    def learn(self, sample: Sample) -> None:
+        """One update."""
 
     def update(self) -> None:
         s = self.settings
@@ -61,22 +61,27 @@ class Learner(ABC, Generic[S, N]):
         )
         if sample is None:
             return
-        now = self.replay.view(self.group, sample.rows, sample.acting, self.history)
-        later = self.replay.view(self.group, sample.next_rows, sample.next_acting, self.history)
         if self.updates % CALIBRATE_EVERY == 0:
-            self.net.calibrate(now)
+            self.net.calibrate(self.views(sample)[0])
         self.updates += 1
-        self.learn(sample, now, later)
+        self.learn(sample)
         for optimiser in self.optimisers.values():
             optimiser.follow(self.updates)
+
+    def views(self, sample: Sample) -> tuple[View, View]:
+        """What the group saw on the sample's rows, and on its next rows."""
+        now = self.replay.view(self.group, sample.rows, sample.acting, self.history)
+        return now, self.replay.view(self.group, sample.next_rows, sample.next_acting, self.history)
 
     def fit(self, values: list[Tensor], targets: Tensor, sample: Sample, *networks: str) -> None:
         """Moves each estimate in `values` towards `targets`."""
         first, *rest = (td_loss(v, targets, sample.weights, self.settings.loss) for v in values)
         self.minimise("value_loss", sum(rest, first), *networks)
-        estimate = values[0].detach()
-        self.sampler.report(sample, estimate - targets)
-        self.note("mean_q", float(estimate.cpu().numpy()[sample.counted].mean()))
+        self.review(sample, values[0].detach().cpu().numpy(), targets.cpu().numpy())
+
+    def review(self, sample: Sample, values: Array, targets: Array) -> None:
+        self.sampler.report(sample, values - targets)
+        self.note("mean_q", float(values[sample.counted].mean()))
 
     def minimise(self, name: str, loss: Tensor, *networks: str) -> None:
         self.note(name, loss.item())

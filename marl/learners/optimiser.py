@@ -1,7 +1,8 @@
 """Optimisers and target networks over one flat buffer of weights.
 
 These networks are so small that `torch.optim` spends longer visiting their tensors than
-changing them. The tests hold this file to its results.
+changing them. The arithmetic here runs on NumPy views on a CPU, and on tensors on a GPU.
+The tests hold it to the results of `torch.optim`.
 """
 
 from collections.abc import Iterable
@@ -11,20 +12,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from marl.learners.eigenbasis import Eigenbasis, Values, raw
 from marl.learners.schedules import Schedule, rate
 from marl.learners.settings import LearnerSettings
 
-MOMENTUM, ADAM_MEMORY, RMSPROP_MEMORY, TINY = 0.9, 0.999, 0.99, 1e-8
+MOMENTUM = {"adam": 0.9, "soap": 0.9, "rmsprop": 0.0}
+MEMORY = {"adam": 0.999, "soap": 0.99, "rmsprop": 0.99}  # of squared gradients
+EPSILON = 1e-8
+NOT_QUITE_ZERO = 1e-15  # keeps a dead unit's averages out of the slow, denormal floats
+import os
+
+if "B1" in os.environ:
+    MOMENTUM["soap"] = float(os.environ["B1"])
 
 
 def flatten(parameters: list[nn.Parameter]) -> Tensor:
     """Moves the parameters into one buffer, of which they become views."""
     flat = torch.cat([p.detach().flatten() for p in parameters]) if parameters else torch.zeros(0)
-    for parameter, part in zip(
-        parameters, flat.split([p.numel() for p in parameters]), strict=True
-    ):
-        parameter.data = part.view(parameter.shape)
+    for parameter, part in zip(parameters, parts(flat, parameters), strict=True):
+        parameter.data = part
     return flat
+
+
+def parts(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
+    pieces = flat.split([p.numel() for p in parameters]) if parameters else ()
+    return [piece.view(p.shape) for piece, p in zip(pieces, parameters, strict=True)]
 
 
 def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
@@ -41,50 +53,69 @@ class Optimiser:
         lr: Schedule,
         settings: LearnerSettings,
     ) -> None:
-        self.parameters, self.lr, self.settings = trainable(modules), lr, settings
-        self.weights, self.target = flatten(self.parameters), flatten(trainable(targets))
-        self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
-        self.steps = 0
+        self.parameters, self.settings = trainable(modules), settings
+        self.flat = flatten(self.parameters)
+        self.weights, self.target = raw(self.flat), raw(flatten(trainable(targets)))
+        self._begin(lr)
 
     def afresh(self, lr: Schedule) -> "Optimiser":
         """Another optimiser of the same weights."""
         other = copy(self)
-        other.lr, other.steps = lr, 0
-        other.mean, other.square = torch.zeros_like(self.mean), torch.zeros_like(self.square)
+        other._begin(lr)
         return other
 
-    def step(self, gradients: Iterable[Tensor], progress: float) -> None:
-        settings, lr = self.settings, rate(self.lr, progress)
-        gradient = torch.cat([part.flatten() for part in gradients])
+    def _begin(self, lr: Schedule) -> None:
+        self.lr, self.steps = lr, 0
+        self.gradient, mean, square = (torch.zeros_like(self.flat) for _ in range(3))
+        self.mean, self.square = raw(mean), raw(square)
+        pairs = zip(
+            parts(self.gradient, self.parameters), parts(mean, self.parameters), strict=True
+        )
+        soap = self.settings.optimizer == "soap"
+        self.bases = [Eigenbasis(g, m) for g, m in pairs if soap and Eigenbasis.suits(g)]
+
+    def step(self, progress: float) -> None:
+        """Follows `gradient`, which it uses up."""
+        settings, lr, gradient = self.settings, rate(self.lr, progress), raw(self.gradient)
+        momentum, memory = MOMENTUM[settings.optimizer], MEMORY[settings.optimizer]
         self.steps += 1
         if settings.grad_clip:
-            gradient *= (settings.grad_clip / (gradient.norm() + 1e-6)).clamp(max=1)
+            gradient *= min(settings.grad_clip / (float(gradient @ gradient) ** 0.5 + 1e-6), 1)
         if settings.weight_decay:
             self.weights *= 1 - lr * settings.weight_decay
-        if settings.optimizer == "adam":
-            self.mean.lerp_(gradient, 1 - MOMENTUM)
-            self.square.lerp_(gradient.square_(), 1 - ADAM_MEMORY)
-            unbias = (1 - ADAM_MEMORY**self.steps) ** 0.5
-            size = lr * unbias / (1 - MOMENTUM**self.steps)
-            self.weights.addcdiv_(self.mean, self.square.sqrt().add_(TINY * unbias), value=-size)
-        else:
-            self.square.lerp_(gradient.square(), 1 - RMSPROP_MEMORY)
-            self.weights.addcdiv_(gradient, self.square.sqrt().add_(TINY), value=-lr)
+        for basis in self.bases:
+            basis.enter(self.steps)
+        gradient += NOT_QUITE_ZERO
+        _blend(self.mean, gradient, 1 - momentum)
+        _blend(self.square, gradient * gradient, 1 - memory)
+        unbias = (1 - memory**self.steps) ** 0.5 if momentum else 1.0
+        gradient[:] = self.mean / (self.square**0.5 + EPSILON * unbias)
+        for basis in self.bases:
+            basis.leave()
+        gradient *= lr * unbias / (1 - momentum**self.steps)
+        self.weights -= gradient
 
     def follow(self, updates: int) -> None:
         """Moves the targets after the learner's update number `updates`."""
         if self.settings.target == "soft":
-            self.target.lerp_(self.weights, self.settings.tau)
+            _blend(self.target, self.weights, self.settings.tau)
         elif self.settings.target == "none" or updates % self.settings.target_every == 0:
-            self.target.copy_(self.weights)
+            self.target[:] = self.weights
 
     def state(self) -> dict[str, Any]:
-        return {"mean": self.mean, "square": self.square, "steps": self.steps}
+        arrays = {"mean": self.mean, "square": self.square}
+        for index, basis in enumerate(self.bases):
+            arrays |= {f"{index}.{name}": array for name, array in basis.state().items()}
+        return {"steps": self.steps, "arrays": arrays}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.mean.copy_(torch.from_numpy(state["mean"]))
-        self.square.copy_(torch.from_numpy(state["square"]))
         self.steps = state["steps"]
+        for name, array in self.state()["arrays"].items():
+            torch.as_tensor(array).copy_(torch.from_numpy(state["arrays"][name]))
+
+
+def _blend(average: Values, new: Values, share: float) -> None:
+    average += (new - average) * share
 
 
 def descend(loss: Tensor, optimisers: Iterable[Optimiser], progress: float) -> None:
@@ -93,4 +124,5 @@ def descend(loss: Tensor, optimisers: Iterable[Optimiser], progress: float) -> N
     parameters = [p for optimiser in optimisers for p in optimiser.parameters]
     gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     for optimiser in optimisers:
-        optimiser.step([next(gradients) for _ in optimiser.parameters], progress)
+        torch.cat([next(gradients).flatten() for _ in optimiser.parameters], out=optimiser.gradient)
+        optimiser.step(progress)

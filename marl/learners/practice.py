@@ -42,7 +42,7 @@ class Practice:
         learner.note("practice_loss", loss.item())
         descend(loss, self.optimisers.values(), 0.0)
         encoder = learner.optimisers["encoder"]
-        encoder.target.copy_(encoder.weights)
+        encoder.target[:] = encoder.weights
 
     def _scaled(self, view: View) -> torch.Tensor:
         encoder = self.learner.net.encoder

@@ -38,7 +38,7 @@ class LearnerSettings(Settings):
     """Normalise the first hidden layer."""
     lr: Schedule = line(1e-3, 1e-4)
     """Learning rate."""
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "soap"] = "adam"
     """The optimiser of every network."""
     weight_decay: float = Field(0.0, ge=0, le=1)
     """Decoupled weight decay, as in AdamW."""

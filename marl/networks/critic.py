@@ -25,25 +25,22 @@ class JointContext(nn.Module):
     def __init__(self, crew: Crew, shapes: Shapes, hidden: int) -> None:
         super().__init__()
         self.shared = crew.shared
+        self.mates = shapes[0][0] * shapes[0][1]  # the first inputs are the critic's own group
         inputs = sum(agents * width for agents, width in shapes)
-        self.weights = nn.ParameterList(
-            parameter(crew.stack, agents, width, hidden, inputs=inputs) for agents, width in shapes
-        )
-        self.register_buffer(
-            "others", 1 - torch.eye(crew.agents)[..., None, None], persistent=False
-        )
+        self.weight = parameter(crew.stack, inputs, hidden, inputs=inputs)
+        owners = torch.arange(inputs) // shapes[0][1]
+        others = owners != torch.arange(crew.agents)[:, None]
+        self.register_buffer("others", others[..., None].float(), persistent=False)
 
     def forward(self, groups: Sequence[Tensor]) -> Tensor:
-        if self.shared:
-            # With three agents, agent 1's context is x0 W0 + x2 W2: the sum of all less its own
-            # term. So the joint layer is computed once, not once for each agent.
-            own, *rest = (x @ w[0] for x, w in zip(groups, self.weights, strict=True))
-            context: Tensor = sum((term.sum(0) for term in rest), own.sum(0)) - own
-            return context
-        mine, *theirs = self.weights
-        weight = torch.cat([w.flatten(1, 2) for w in (mine * self.others, *theirs)], 1)
+        own, weight = groups[0], self.weight
         joint = torch.cat([x.transpose(0, 1).flatten(1) for x in groups], 1)
-        return torch.bmm(joint.expand(len(weight), -1, -1), weight)
+        if not self.shared:
+            return torch.bmm(joint.expand(len(own), -1, -1), weight * self.others)
+        # With three agents, agent 1's context is x0 W0 + x2 W2: the sum of all, less its own
+        # term. So the joint layer is computed once, and not once for each agent.
+        terms = own @ weight[0, : self.mates].view(len(own), own.shape[2], -1)
+        return terms.sum(0) + joint[:, self.mates :] @ weight[0, self.mates :] - terms
 
 
 class PooledContext(nn.Module):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from marl.replay import links
@@ -22,9 +23,23 @@ class Sample:
     acting: Array  # bool [batch, slot]: who chose an action on `rows`
     next_acting: Array  # bool [batch, slot]: who must choose one on `next_rows`
     counted: Array  # bool [agent, batch]: whose transition ends on the next row, or before it
-    weights: Tensor  # [agent, batch]: `counted` times importance; a weighted sum is a mean
-    returns: Tensor  # [agent, batch]: discounted rewards up to the next row
-    discounts: Tensor  # [agent, batch]: of the next row's value; 0 after termination
+    table: Array  # [3, agent, batch]: the three properties below
+    device: torch.device
+
+    @property
+    def weights(self) -> Tensor:
+        """`counted` times importance, scaled so that a weighted sum is a mean."""
+        return torch.from_numpy(self.table[0]).to(self.device)
+
+    @property
+    def returns(self) -> Tensor:
+        """Discounted rewards up to the next row."""
+        return torch.from_numpy(self.table[1]).to(self.device)
+
+    @property
+    def discounts(self) -> Tensor:
+        """Of the next row's value; 0 after termination."""
+        return torch.from_numpy(self.table[2]).to(self.device)
 
 
 class Sampler:
@@ -57,12 +72,12 @@ class Sampler:
         next_acting = replay.links.flags.take(nexts, axis=0) & links.DUE > 0
         if replay.turn_based:  # a time limit finds every agent due, but one moves at a time
             next_acting &= drawn[:, None] == np.arange(acting.shape[1])
-        return Sample(rows, nexts, acting, next_acting, counted, *replay.tensor(found).unbind())
+        return Sample(rows, nexts, acting, next_acting, counted, found, replay.device)
 
     def admit(self, closed: Array) -> None:
         """Hears of the rows `[world, slot]` whose actions have just closed."""
 
-    def report(self, sample: Sample, errors: Tensor) -> None:
+    def report(self, sample: Sample, errors: Array) -> None:
         """Hears a sample's temporal-difference errors `[agent, batch]`."""
 
     def state(self) -> dict[str, Any]:
@@ -98,8 +113,8 @@ class PrioritySampler(Sampler):
         rows = rows[rows != links.NONE].astype(np.int64)
         _set_all(self.tree, rows, np.full(len(rows), self.highest[0]))
 
-    def report(self, sample: Sample, errors: Tensor) -> None:
-        sizes = errors.abs().cpu().numpy().astype(np.float64) * sample.counted
+    def report(self, sample: Sample, errors: Array) -> None:
+        sizes = np.abs(errors, dtype=np.float64) * sample.counted
         priorities = (sizes.sum(0) / sample.counted.sum(0) + self.base) ** self.alpha
         self.highest[0] = max(self.highest[0], priorities.max())
         _set_all(self.tree, sample.rows, priorities)
