@@ -12,6 +12,10 @@ class UnknownName(MarlError):
     """A name is not among the valid ones."""
 
 
+class UnsupportedSpace(MarlError):
+    """A space that no network here can read or fill."""
+
+
 class RunError(RuntimeError):
     """A run could not go on. What it had saved is intact; the command exits with 1."""
 

@@ -167,7 +167,10 @@ class Game(Batch, Generic[A]):
         shown = {k: v for k, v in vars(self.now).items() if isinstance(v, np.ndarray)}
         shown |= {f"observations.{k}": v for k, v in self.now.observations.items()}
         shown |= {f"masks.{k}": v for k, v in self.now.masks.items()}
-        return self.arrays | {f"now.{k}": v for k, v in shown.items()} | {"now.stats": self.stats}
+        found = {f"now.{k}": v for k, v in shown.items()} | {"now.stats": self.stats}
+        for name, array in self.arrays.items():  # records by field, which any format can hold
+            found |= {f"{name}.{field}": array[field] for field in array.dtype.names or ()} or {name: array}
+        return found
 
     def _play(self) -> Step:
         now = self.now

@@ -55,10 +55,10 @@ def find_cast(recipe: Recipe) -> Cast:
     prefixes = {name: "agent" for agent, name in names.items() if not isinstance(agent, str)}
     try:
         groups = form_groups({names[agent]: pair for agent, pair in spaces.items()}, prefixes)
-        for group in groups:
-            ObservationCodec(group.observation_space), ActionCodec(group.action_space)
     except ValueError as error:
         raise MarlError(f"{recipe.name}: {error}") from None
+    for group in groups:
+        ObservationCodec(group.observation_space), ActionCodec(group.action_space)  # or refuse
     if not groups:
         raise MarlError(f"{recipe.name} has no agents: set possible_agents")
     teams = _teams(metadata.get("teams"), names, groups)

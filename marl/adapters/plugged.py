@@ -17,6 +17,8 @@ from marl.adapters.worlds import Sight, world_of
 from marl.errors import EnvError, MarlError
 from marl_envs.batch import Actions, Array, Batch, Step
 
+NOT_FINITE = "is NaN or infinite: look for a division by zero, an overflow or an unset value"
+
 
 class StrayWarning(UserWarning):
     """An observation lies outside its declared bounds."""
@@ -185,7 +187,7 @@ class PluggedBatch(Batch):
     def _inspect(self) -> None:
         """Checks all the worlds at once, which is much cheaper than one agent at a time."""
         now = self.now
-        self._refuse(~np.isfinite(now.rewards), self.agents, "the reward of {} is NaN or infinite")
+        self._refuse(~np.isfinite(now.rewards), self.agents, "the reward of {} " + NOT_FINITE)
         if (now.first & now.done).any():
             raise self._fault(int((now.first & now.done).argmax()), "reset() left env.agents empty")
         for group in self.groups:
@@ -196,7 +198,7 @@ class PluggedBatch(Batch):
                 self._refuse(stuck, group.agents, problem)
             if codec.dtype.kind == "f" or codec.packed:
                 broken = ~np.isfinite(codec.widen(now.observations[group.name])).all(-1)
-                self._refuse(broken, group.agents, "the observation of {} is NaN or infinite")
+                self._refuse(broken, group.agents, "the observation of {} " + NOT_FINITE)
             if bounds := self._unwarned[group.name]:
                 seen = codec.widen(now.observations[group.name][acting])[:, codec.pixels :]
                 if (seen < bounds[0]).any() or (seen > bounds[1]).any():

@@ -116,11 +116,10 @@ def load_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise MarlError(f"there is no file {path}")
     if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))
+        sys.path.append(str(path.parent))  # last, so that its neighbours hide no library
     # Under its own name if that is free, so that its neighbours import the same module.
     name = path.stem
-    taken = sys.modules.get(name)
-    if taken and getattr(taken, "__file__", None) != str(path):
+    if _file_of(name) not in (None, path):
         name = f"{path.stem}_{zlib.crc32(bytes(path)):x}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
@@ -132,6 +131,13 @@ def load_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _file_of(module: str) -> Path | None:
+    """The file behind a module that is already imported."""
+    if module not in sys.modules:
+        return None
+    return Path(getattr(sys.modules[module], "__file__", None) or "").resolve()
 
 
 def load_object(source: str, attribute: str) -> Any:

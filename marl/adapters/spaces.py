@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from marl.errors import MarlError
+from marl.errors import UnsupportedSpace
 
 Path = tuple[Any, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -23,7 +23,7 @@ def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
     elif isinstance(space, Leaf):
         yield path, space
     else:
-        raise MarlError(
+        raise UnsupportedSpace(
             f"{type(space).__name__} spaces are not supported: use Box, Discrete, "
             "MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
         )

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from inspect import signature
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 
-from marl.cli import commands, reference
+from marl.cli import commands, reference, studies
 from marl.errors import MarlError, RunError
 from marl.training.display import printable
 from marl.training.scenario import Scenario
@@ -26,6 +28,8 @@ app.command("eval")(commands.evaluate)
 app.command("watch")(commands.watch)
 app.command("play")(commands.play)
 app.command("check")(commands.check)
+app.command("compare")(studies.compare)
+app.command("report")(studies.report)
 app.command("export")(commands.export)
 app.command("list")(commands.list_targets)
 
@@ -37,6 +41,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def run_scenario(scenario: Scenario) -> NoReturn:
     """`marl train` for a scenario script that is being run, which is not imported again."""
     script = sys.modules["__main__"]
+
+    name = getattr(scenario.env, "__name__", "")
+    if getattr(script, name, None) is scenario.env and script.__file__:
+        # Recording the script's own factory by its file lets later commands rebuild it.
+        path = Path(script.__file__).resolve()
+        sys.modules.setdefault(path.stem, script)
+        scenario = replace(
+            scenario, env=f"{path}:{name}", settings={"workers": 0, **scenario.settings}
+        )
 
     def train(**options: Any) -> None:
         commands.train(scenario, **options)  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from typer import Argument, Exit, Option
 import marl
 from marl import bundle
 from marl.cli import options as o
+from marl.errors import MarlError
 from marl.training.display import describe, printable
 
 
@@ -49,19 +50,32 @@ def resume(
 
 
 def evaluate(
-    run: o.RunPath,
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Several need --ratings.")],
     episodes: Annotated[int, Option(help="Episodes to play.")] = 100,
     seed: o.Seed = 0,
     which: o.Which = "best",
     against: o.Against = None,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
+    ratings: Annotated[
+        bool, Option("--ratings", help="Rate the runs, the bot and random play in a round robin.")
+    ] = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Score a run's policy."""
+    if ratings:
+        from marl.studies.ratings import describe_ratings, rate
+
+        if against:
+            raise MarlError("--ratings plays everyone against everyone: leave out --against")
+        with chatter_to_stderr():
+            result = rate(runs, episodes, seed, which, env, o.pairs(env_args))
+        return show(result, describe_ratings(result), as_json)
+    if len(runs) > 1:
+        raise MarlError("give one run, or add --ratings to rate several")
     with chatter_to_stderr():
         result = marl.evaluate(
-            run, episodes, against, which=which, seed=seed, env=env, env_args=o.pairs(env_args)
+            runs[0], episodes, against, which=which, seed=seed, env=env, env_args=o.pairs(env_args)
         )
     show(result, describe(result), as_json)
 

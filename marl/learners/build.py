@@ -8,6 +8,7 @@ from marl.learners.actor_critic import ActorCritic
 from marl.learners.afterstate import Afterstate
 from marl.learners.dqn import DQN
 from marl.learners.fast.actor_critic import FastActorCritic
+from marl.learners.fast.dqn import FastDQN
 from marl.learners.learner import Learner
 from marl.learners.settings import DQNSettings, LearnerSettings, PerceiverSettings
 from marl.networks.blueprint import Blueprint
@@ -41,5 +42,6 @@ def blueprint(
 def make_learner(
     net: PolicyNet, settings: LearnerSettings, replay: Replay, rng: np.random.Generator
 ) -> Learner[Any, Any]:
-    kind = FastActorCritic if FastActorCritic.suits(net, replay) else LEARNERS[net.plan.kind]
+    faster = (kind for kind in (FastActorCritic, FastDQN) if kind.suits(net, replay))
+    kind = next(faster, LEARNERS[net.plan.kind])
     return kind(net.to(replay.device), settings, replay, rng)

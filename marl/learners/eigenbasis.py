@@ -13,10 +13,6 @@ Values = Any  # an array or a tensor, used only through the operators that they 
 WIDEST = 512  # a side longer than this is left in its own basis
 OBSERVE_EVERY, REFRESH_EVERY = 4, 40  # updates
 MEMORY = 0.96
-import os
-
-REFRESH_EVERY = int(os.environ.get("RE", 40))
-SIDES = os.environ.get("SIDES", "lr")
 
 
 def raw(tensor: Tensor) -> Values:
@@ -36,7 +32,7 @@ class Eigenbasis:
         self.moments: dict[int, Values] = {}  # by axis
         self.axes: dict[int, Values] = {}
         for axis in (1, 2):
-            if 1 < (size := gradient.shape[axis]) <= WIDEST and " lr"[axis] in SIDES:
+            if 1 < (size := gradient.shape[axis]) <= WIDEST:
                 identity = torch.eye(size, device=gradient.device).repeat(len(gradient), 1, 1)
                 self.moments[axis], self.axes[axis] = raw(identity * 0), raw(identity)
 

@@ -20,10 +20,6 @@ MOMENTUM = {"adam": 0.9, "soap": 0.9, "rmsprop": 0.0}
 MEMORY = {"adam": 0.999, "soap": 0.99, "rmsprop": 0.99}  # of squared gradients
 EPSILON = 1e-8
 NOT_QUITE_ZERO = 1e-15  # keeps a dead unit's averages out of the slow, denormal floats
-import os
-
-if "B1" in os.environ:
-    MOMENTUM["soap"] = float(os.environ["B1"])
 
 
 def flatten(parameters: list[nn.Parameter]) -> Tensor:

@@ -58,7 +58,7 @@ def start(request: Request, out: Path | None, display: Display) -> Run:
         Folder(out).refuse_if_used()
     with ExitStack() as stack:
         # Everything is built before the folder is, so that bad input leaves nothing behind.
-        loop, recorder, bench = _build(request, None, stack)
+        loop, recorder, bench = build(request, None, stack)
         folder = Folder.create(out, request.name)
         stack.enter_context(folder.locked())
         folder.refuse_if_used()
@@ -106,7 +106,7 @@ def resume(
         changes = {"env": recipe.name, "env_args": args, "env_root": recipe.root}
         config = config.model_copy(update=changes | {"device": device or config.device})
         request = Request("", recipe, config, encoder=encoder, source=folder.config)
-        loop, recorder, _ = _build(request, folder, stack)
+        loop, recorder, _ = build(request, folder, stack)
         session = Session(loop, recorder, folder, display)
         if checkpoint:
             _restore(session, checkpoint)
@@ -118,7 +118,7 @@ def resume(
         return _finish(session, request)
 
 
-def _build(
+def build(
     request: Request, folder: Folder | None, stack: ExitStack
 ) -> tuple[Loop, Recorder, Bench]:
     recipe = request.recipe

@@ -86,7 +86,7 @@ class Task:
         costly = self.pictures or recurrent
         batch_size = _within(BATCH_FLOATS / self.floats / history, 4, 32 if costly else 128)
         if self.budget.steps:
-            updates = 2000 if costly else 7500
+            updates = 1500 if costly else 4000
             every = min(max(self.steps // updates, 4 if costly else 1), 64 if self.built_in else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
             every = 64 if self.built_in else _within(1e-3 / self.survey.seconds_per_step, 2, 8)

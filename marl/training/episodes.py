@@ -50,7 +50,7 @@ class Episodes:
     stats: dict[str, Array]  # [episode, slot]; NaN where not reported
 
     def winners(self, teams: Array) -> Array:
-        """Bool `[episode, team]` from `[team, slot]`: by `won`, else the strictly highest return."""
+        """Bool `[episode, team]` from `[team, slot]`: by `won`, else the one highest return."""
         won: Array
         if "won" in self.stats:
             won = (self.stats["won"] > 0) @ teams.T

@@ -201,7 +201,7 @@ def _check(
     for what, size in needs.items():
         if size > 0.8 * memory():
             raise MarlError(
-                f"{what} needs {size / 1e9:,.1f} GB, but there are {memory() / 1e9:,.1f} GB of memory"
+                f"{what} needs {size / 1e9:,.1f} GB, and the memory is {memory() / 1e9:,.1f} GB"
             )
     if run.replay_size < 4 * run.num_envs:
         raise MarlError(

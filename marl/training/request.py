@@ -1,6 +1,5 @@
 """Turns a TARGET and the user's overrides into a request for a run."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike, fspath
@@ -100,17 +99,12 @@ def _base(target: Target) -> tuple[str, Scenario, Path | None]:
 
 
 def _scenario_in(path: Path) -> Scenario:
-    # A scenario's folder may be on the path while it loads, but the bundled one must not stay.
-    search = list(sys.path)
     try:
         module = load_file(path)
     except MarlError:
         raise
     except Exception as error:
         raise MarlError(f"{users_traceback(error)}\n{path} failed to load") from error
-    finally:
-        if path in bundle.scenarios().values():
-            sys.path[:] = search
     found = [value for value in vars(module).values() if isinstance(value, Scenario)]
     chosen = getattr(module, "scenario", found[0] if found else None)
     if not isinstance(chosen, Scenario):

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from marl.learners.actor_critic import ActorCritic
-from marl.learners.fast.kernels import gather
-from marl.learners.fast.layers import Dense, FastCritic
+from marl.learners.fast.columns import Columns, is_plain
+from marl.learners.fast.layers import Dense, FastCritic, loss_and_slope
 from marl.learners.players import Player
-from marl.networks.encoder import CLIP
 from marl.networks.head import ILLEGAL
 from marl.networks.policies import PolicyNet
 from marl.replay.buffer import Replay
@@ -19,10 +18,7 @@ from marl_envs.batch import Array
 class FastActorCritic(ActorCritic):
     @staticmethod
     def suits(net: PolicyNet, replay: Replay) -> bool:
-        plan, sees = net.plan, replay.sees[net.group.name]
-        extras = plan.window or plan.embedding or plan.encoder or plan.layer_norm or sees.pictures
-        plain = plan.history == 1 and not extras and sees.dtype != np.float16
-        return plan.kind == "actor" and plain and replay.device.type == "cpu"
+        return net.plan.kind == "actor" and is_plain(net, replay)
 
     def learn(self, sample: Sample) -> None:
         # `now` and `later` are [agent, batch, features + action]: the critic's own input.
@@ -46,14 +42,13 @@ class FastActorCritic(ActorCritic):
 
         # The critic: minimise (Q(o, a) − y)², with every agent's a from the replay.
         now, acting = self._observe(sample.rows, sample.acting)
-        now[..., seen:] = self._vector(self._actions.take(sample.rows, 0).swapaxes(0, 1)) * acting
+        now[..., seen:] = self._vector(self.columns.actions(sample.rows)) * acting
         others = [x.numpy() for x in self.others.now(sample)]
         estimates, loss = [critic.value(now, others) for critic in self.fast_critics], 0.0
         for critic, estimate in zip(self.fast_critics, estimates, strict=True):
-            errors = estimate - targets
-            slope = errors.clip(-1, 1) if settings.loss == "huber" else errors
-            loss += float(np.vdot(slope * weights, errors - slope / 2))
-            critic.backward(slope * weights)
+            part, slope = loss_and_slope(estimate - targets, weights, settings.loss)
+            loss += part
+            critic.backward(slope)
         self.note("value_loss", loss)
         self.optimisers["critic"].step(self.progress)
         self.review(sample, estimates[0], targets)
@@ -82,28 +77,16 @@ class FastActorCritic(ActorCritic):
         )
         self.fast_critics = [FastCritic(plain, critic) for plain in self.critics]
         self.fast_target_critics = [FastCritic(plain, critic) for plain in self.target_critics]
-        columns, name, normaliser = (
-            self.replay.columns,
-            self.group.name,
-            self.net.encoder.normaliser,
-        )
-        self._observations = columns[f"observations.{name}"].numpy()
-        self._actions = columns[f"actions.{name}"].numpy()
-        self._masks = columns[f"masks.{name}"].numpy() if f"masks.{name}" in columns else None
-        self._scaling = normaliser.mean.numpy(), normaliser.scale.numpy(), CLIP
-        codec = self.replay.does[name]
+        self.columns = Columns(self.replay, self.net)
+        codec = self.replay.does[self.group.name]
         self._choices = [slice(f, f + n) for f, n in zip(codec.firsts, codec.choices, strict=True)]
 
     def _observe(self, rows: Array, acting: Array) -> tuple[Array, Array]:
-        width = self.net.encoder.size + self.net.head.width
-        found = gather(self._observations, rows, *self._scaling, width)
+        found = self.columns.features(rows, spare=self.net.head.width)
         return found, acting[:, self.group.slots].T[..., None]
 
     def _logits(self, output: Array, rows: Array) -> Array:
-        logits = output[..., : self.net.head.options]
-        if self._masks is None:
-            return logits
-        return np.where(self._masks.take(rows, 0).swapaxes(0, 1), logits, np.float32(ILLEGAL))
+        return self.columns.masked(output[..., : self.net.head.options], rows)
 
     def _greedy(self, output: Array, rows: Array) -> Array:
         """`Head.vector(Head.greedy(...))`."""

@@ -1,4 +1,4 @@
-"""The passes between matrix products, each fused into one loop. Arrays are `[agent, batch, unit]`."""
+"""The passes between matrix products, each fused into one loop over `[agent, batch, unit]`."""
 
 import numpy as np
 

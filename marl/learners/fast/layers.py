@@ -153,6 +153,13 @@ class FastCritic:
             self.around.backward(slope)
 
 
+def loss_and_slope(errors: Array, weights: Array, kind: str) -> tuple[float, Array]:
+    """`td_loss`, and its slope in each estimate."""
+    slope = errors.clip(-1, 1) if kind == "huber" else errors
+    weighted = slope * weights
+    return float(np.vdot(weighted, errors - slope / 2)), weighted
+
+
 def _linears(modules: nn.ModuleList) -> list[Linear]:
     return [module for module in modules if isinstance(module, Linear)]
 

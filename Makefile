@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# torch goes in first and alone, so that no other package pulls in a different build.
+TORCH := $(shell grep '^torch==' constraints.txt)
+
+.PHONY: demo test lint docs bench results
+
+demo: .venv/.base  ## train three agents for a minute, score them and film them
+	@run=results/runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/marl train spread --out $$run && \
+	$(BIN)/marl eval $$run --episodes 1000 && \
+	$(BIN)/marl watch $$run --video $$run/match.mp4
+
+test: .venv/.all
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.all  ## rewrite the generated tables in docs/ and results/
+	$(BIN)/python benchmarks/tables.py
+
+bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
+	$(BIN)/python benchmarks/speed.py
+
+.venv/.base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $(TORCH)
+	$(BIN)/pip install -q -c constraints.txt -e .
+	@touch $@
+
+.venv/.all: .venv/.base
+	$(BIN)/pip install -q -c constraints.txt -e '.[all,dev]'
+	@touch $@
+
+.venv-peers/.ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q $(TORCH)
+	.venv-peers/bin/pip install -q -r $<
+	@touch $@

@@ -1,0 +1,141 @@
+"""`marl check`: plays an environment at random, as training would, and says what is wrong."""
+
+import json
+import time
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marl.adapters.batches import SURVEY_STEPS, RandomPlay, open_batch, survey
+from marl.adapters.plugged import StrayWarning
+from marl.adapters.recipe import Recipe
+from marl.errors import EnvError, MarlError, UnsupportedSpace
+from marl.runs.config import Budget
+from marl.training.defaults import Task, cores
+from marl.training.display import command
+from marl.training.request import DEFAULT_SECONDS, make_request
+from marl_envs.batch import Batch
+
+KERNEL_WORLDS = 1024
+TIMED_SECONDS = 1.5
+REPLAYED_STEPS = 200
+
+
+def check(
+    target: str, env: str | None = None, env_args: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """What `marl check --json` prints. It is `trainable` unless a problem would stop a run."""
+    recipe = make_request(target, env=env, env_args=env_args).recipe
+    flags = ["--env", env] if env else []
+    for name, value in (env_args or {}).items():
+        flags += ["--env-arg", f"{name}={json.dumps(value)}"]
+    problems: list[str] = []
+    report: dict[str, Any] = {"env": recipe.name, "groups": {}, "steps_per_second": 0.0}
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always", StrayWarning)
+        try:
+            report |= _describe(recipe)
+            problems += _unseeded(recipe)
+            report |= {"trainable": True, "command": command("train", target, *flags)}
+        except (EnvError, UnsupportedSpace) as error:
+            problems.append(str(error))
+            report["trainable"] = False
+    strays = (str(warning.message) for warning in heard if warning.category is StrayWarning)
+    problems += [f"{stray}: widen the space" for stray in dict.fromkeys(strays)]
+    if report["trainable"]:
+        problems += _undrawable(recipe)
+    return report | {"problems": problems}
+
+
+def explain(report: Mapping[str, Any]) -> str:
+    lines = [report["env"]]
+    for name, group in report["groups"].items():
+        lines += [
+            f"Group {name!r}: {', '.join(group['agents'])}; trained with {group['algo']}",
+            f"  sees {group['observation_space']}",
+            f"  does {group['action_space']}",
+        ]
+    if report["trainable"]:
+        length = report["episode_steps"]
+        lines += [
+            "Teams: " + " against ".join(", ".join(team) for team in report["teams"]),
+            f"Random episodes last {length:,.0f} steps"
+            if length
+            else f"No episode ended in {SURVEY_STEPS:,} steps; training and evaluation still will",
+            f"{report['steps_per_second']:,.0f} steps a second, in {report['worlds']:,} worlds "
+            f"with {report['workers']} extra processes",
+        ]
+    lines += [f"Problem: {problem}" for problem in report["problems"]] or ["No problems found"]
+    if report["trainable"]:
+        lines.append(f"To train:\n  {report['command']}")
+    return "\n".join(lines)
+
+
+def _describe(recipe: Recipe) -> dict[str, Any]:
+    with open_batch(recipe, 1) as one:
+        task = Task(one, survey(one), Budget(seconds=DEFAULT_SECONDS), recipe.built_in)
+    worlds = KERNEL_WORLDS if recipe.built_in else task.run({})["num_envs"]
+    workers = 0 if recipe.built_in else task.survey.workers(worlds, cores())
+    with open_batch(recipe, worlds, workers) as batch:
+        speed = _speed(batch)
+    groups = {
+        group.name: {
+            "agents": group.agents,
+            "observation_space": " ".join(str(group.observation_space).split())[:300],
+            "action_space": " ".join(str(group.action_space).split())[:300],
+            "algo": task.algorithm(group),
+        }
+        for group in one.groups
+    }
+    return {
+        "groups": groups,
+        "teams": one.teams,
+        "episode_steps": task.survey.episode_steps,
+        "steps_per_second": speed,
+        "worlds": worlds,
+        "workers": workers,
+    }
+
+
+def _speed(batch: Batch) -> float:
+    """Times the steps alone, without the drawing of their actions."""
+    play, steps, seconds = RandomPlay(batch), 0, 0.0
+    batch.reset(0)
+    deadline = time.perf_counter() + TIMED_SECONDS
+    while not steps or time.perf_counter() < deadline:
+        steps += int((~batch.now.done).sum())
+        actions, start = play(), time.perf_counter()
+        batch.step(actions)
+        seconds += time.perf_counter() - start
+    return steps / seconds
+
+
+def _unseeded(recipe: Recipe) -> list[str]:
+    with open_batch(recipe, 1) as first, open_batch(recipe, 1) as second:
+        play, a, b = RandomPlay(first), first.reset(1), second.reset(1)
+        for number in range(REPLAYED_STEPS):
+            pairs = [(a.rewards, b.rewards), (a.acting, b.acting)]
+            pairs += [(a.observations[name], b.observations[name]) for name in a.observations]
+            pairs += [(a.masks[name], b.masks[name]) for name in a.masks]
+            if not all(np.array_equal(*pair) for pair in pairs):
+                return [
+                    f"unseeded randomness: two copies with the same seed and actions differ by "
+                    f"step {number}, so runs cannot be repeated. In reset(), set "
+                    "self.rng = np.random.default_rng(seed), and draw only from that"
+                ]
+            actions = play()
+            a, b = first.step(actions), second.step(actions)
+    return []
+
+
+def _undrawable(recipe: Recipe) -> list[str]:
+    try:
+        with open_batch(recipe, 1, render=True) as batch:
+            batch.reset(0)
+            frame = batch.frame()
+    except (MarlError, EnvError) as error:
+        return [f"no working renderer, so `marl watch` will fail: {error}"]
+    blank = "render() gives a blank frame: draw to a pygame.Surface, which needs no display"
+    return [blank] if (frame == frame[0, 0]).all() else []

@@ -1,0 +1,13 @@
+"""DQN learns PettingZoo's connect four by self-play. Needs the extra `classic`."""
+
+from marl import Scenario
+
+scenario = Scenario(
+    env="classic/connect_four-v3",
+    algo="dqn",
+    seconds=120,
+    settings={"opponent": "random", "pool_size": 5, "optimizer": "soap"},
+)
+
+if __name__ == "__main__":
+    scenario.main()
