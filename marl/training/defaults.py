@@ -117,7 +117,8 @@ class Task:
         phase = given.get("practice_steps") or self.steps
         return {
             "num_envs": worlds,
-            "threads": min(cores(), 4) if self.pictures else 1,
+            # Threads wait for each other by spinning, so they crawl unless cores are to spare.
+            "threads": min(max(cores() // 2, 1), 4) if self.pictures else 1,
             "warmup_steps": int(min(phase / 20, 5000 if self.built_in else 1000)),
             "evaluations": evaluations,
             "eval_episodes": _within(25_000 / episode, 16, 512) if fast else episodes,

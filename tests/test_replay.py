@@ -1,0 +1,209 @@
+"""Observations are serial numbers, so any misalignment shows."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from pettingzoo import AECEnv
+
+import toys
+from marl.adapters.batches import open_batch
+from marl.adapters.recipe import Recipe
+from marl.learners.lineup import Lineup, Seating
+from marl.replay import links
+from marl.replay.buffer import Contents, Replay
+from marl.replay.sampling import PrioritySampler, Sampler
+from marl.training.episodes import Tally
+
+
+class BySerial:
+    """Plays its observation's serial modulo 5, and notes the window that it was shown."""
+
+    history, repeat = 3, 1
+
+    def __init__(self):
+        self.windows = {}
+
+    def act(self, view):
+        for window in view.observations[view.acting][..., 0].tolist():
+            self.windows[window[-1]] = window
+        return view.observations[:, :, -1].numpy() % 5
+
+
+def fill(factory, agents, seed, ticks, size, worlds=2, limit=None):
+    batch = open_batch(Recipe.of(factory, {"agents": agents}), worlds)
+    replay, player = Replay(batch, size, Contents({"agent"})), BySerial()
+    lineup = Lineup([Seating(batch.groups[0], player, np.ones((worlds, agents), bool))])
+    tally = Tally(batch, limit)
+    step = tally.add(batch.reset(seed))
+    for _ in range(ticks):
+        moves = lineup(step)
+        replay.add(step, moves.unit, moves.deciding, np.ones_like(step.acting), None)
+        step = tally.add(batch.step(moves.real))
+    return replay, player
+
+
+def plain_loop(env, seed):
+    """{observation: (agent, action, reward, next observation, terminated)} for one episode."""
+    found, pending = {}, {}
+
+    def arrive(agent, observation, reward, terminated):
+        if agent in pending:
+            before = pending.pop(agent)
+            found[before] = (agent, before % 5, reward, int(observation[0]), terminated)
+
+    def choose(agent, observation):
+        pending[agent] = int(observation[0])
+        return pending[agent] % 5
+
+    if isinstance(env, AECEnv):
+        env.reset(seed=seed)
+        for agent in env.agent_iter():
+            observation, reward, terminated, truncated, _ = env.last()
+            arrive(agent, observation, reward, terminated)
+            env.step(None if terminated or truncated else choose(agent, observation))
+        return found
+    observations, _ = env.reset(seed=seed)
+    while env.agents:
+        actions = {agent: choose(agent, observations[agent]) for agent in env.agents}
+        observations, rewards, terminations, _, _ = env.step(actions)
+        for agent in rewards:
+            arrive(agent, observations[agent], rewards[agent], terminations[agent])
+    return found
+
+
+def truth(factory, agents, seed, worlds=2):
+    found = {}
+    for world in range(worlds):
+        seeds = np.random.default_rng([seed, world])
+        for _ in range(40):
+            episode = plain_loop(factory(agents), int(seeds.integers(2**31)))
+            assume(not found.keys() & episode.keys())  # two seeds gave the same serials
+            found |= episode
+    return found
+
+
+def serials(replay):
+    return replay.columns["observations.agent"][..., 0].long().numpy()
+
+
+games = st.sampled_from([toys.ParallelChaos, toys.TurnChaos])
+
+
+@given(games, st.integers(1, 4), st.integers(0, 50))
+def test_stored_transitions_are_those_of_a_plain_loop(factory, agents, seed):
+    replay, _ = fill(factory, agents, seed, ticks=200, size=1000, worlds=1)
+    seen, book = serials(replay), replay.links
+    stored = [
+        (
+            seen[row, slot],
+            (
+                f"agent_{slot}",
+                replay.columns["actions.agent"][row, slot].item(),
+                book.reward[row, slot],
+                seen[book.following[row, slot], slot],
+                bool(book.flags[row, slot] & links.TERMINAL),
+            ),
+        )
+        for row, slot in np.argwhere(book.following[: replay.filled] != links.NONE)
+    ]
+    seeds, expected = np.random.default_rng([seed, 0]), []
+    for _ in range(3):
+        expected += plain_loop(factory(agents), int(seeds.integers(2**31))).items()
+    assert sorted(stored[: len(expected)]) == sorted(expected)
+
+
+@given(games, st.integers(1, 3), st.integers(0, 50), st.integers(1, 4), st.sampled_from([None, 4]))
+def test_samples_follow_the_links_through_wrap_around_and_cuts(factory, agents, seed, steps, limit):
+    replay, player = fill(factory, agents, seed, ticks=70, size=40, limit=limit)
+    real, seen, group = truth(factory, agents, seed), serials(replay), replay.groups[0]
+    sample = Sampler(replay, group, seed).sample(64, steps, gamma=0.5, scale=2.0, shift=1.0)
+    assert sample.counted.any(0).all()
+    assert sample.weights.sum() == pytest.approx(1)
+    for slot, index in np.argwhere(sample.counted):
+        at, total, discount = seen[sample.rows[index], slot], 0.0, 1.0
+        for _ in range(steps):
+            _, _, reward, at, terminated = real[at]
+            total += discount * (2 * reward + 1)
+            discount *= 0.5 * (not terminated)
+            if terminated or at == seen[sample.next_rows[index], slot]:
+                break
+        else:
+            pytest.fail("the next row is not on this agent's path")
+        assert (sample.returns[slot, index], sample.discounts[slot, index]) == (total, discount)
+        assert terminated or sample.next_acting[index, slot]
+
+    view = replay.view(group, sample.rows, sample.acting, history=3)
+    oldest = set(seen.ravel())
+    for window in view.observations[view.acting][..., 0].tolist():
+        live = player.windows[window[-1]]
+        kept = window[0]
+        # What the ring has overwritten is replaced by the earliest observation that is left.
+        assert window == [max(serial, kept) for serial in live]
+        assert kept in oldest
+
+
+def test_windows_match_live_play_exactly_before_the_ring_wraps():
+    replay, player = fill(toys.TurnChaos, 3, 0, ticks=100, size=1000)
+    sample = Sampler(replay, replay.groups[0], 0).sample(200, 1, 0.9)
+    view = replay.view(replay.groups[0], sample.rows, sample.acting, history=3)
+    windows = view.observations[view.acting][..., 0].tolist()
+    assert windows == [player.windows[window[-1]] for window in windows]
+    assert view.depth[view.acting].tolist() == [len(set(window)) for window in windows]
+
+
+def test_a_truncated_transition_with_an_empty_mask_is_dropped():
+    class Blind(toys.Quiz):
+        def info(self, agent):
+            return {"action_mask": np.full(3, self.t < 2, np.int8)}
+
+    with toys.looping(lambda: Blind(2, truncate=True), steps=30, warmup_steps=99) as loop:
+        sample = loop.learners["agent"].sampler.sample(100, 3, 0.5)
+        assert (sample.discounts == 0.5).all()  # only ever the first step, bootstrapped once
+        assert loop.replay.columns["masks.agent"][sample.next_rows].all()
+
+
+def test_pictures_stay_bytes():
+    with toys.looping(toys.Everything) as loop:
+        column = loop.replay.columns["observations.agent"]
+        assert (column.dtype, column.shape[2]) == (torch.uint8, 16 * 20 * 3 + 4 * 5)
+        assert isinstance(loop.batch.groups[0].observation_space, spaces.Dict)
+
+
+def test_priorities_set_the_odds_and_weights_undo_them():
+    replay, _ = fill(toys.ParallelChaos, 1, 0, ticks=30, size=100, worlds=1)
+    sampler = PrioritySampler(replay, replay.groups[0], 0, alpha=0.5, base=1.0)
+    rows = np.flatnonzero(replay.links.following[: replay.filled, 0] != links.NONE)
+    sampler.admit(rows[:, None])
+    sample = sampler.sample(5000, 1, 0.9)
+    sampler.report(sample, np.where(sample.rows == rows[0], -80.0, 0.0)[None])
+    assert sampler.priorities[rows].tolist() == [9.0] + [1.0] * (len(rows) - 1)
+
+    sample = sampler.sample(20_000, 1, 0.9, beta=1.0)
+    favourite = sample.rows == rows[0]
+    assert favourite.mean() == pytest.approx(9 / (8 + len(rows)), abs=0.01)
+    weights = sample.table[0, 0] * 20_000
+    assert weights[favourite] == pytest.approx(1 / 9)
+    assert weights[~favourite] == pytest.approx(1)
+    sampler.admit(rows[1:2, None])
+    assert sampler.priorities[rows[1]] == 9
+
+
+def test_afterstates_stay_with_their_rows_when_their_ring_wraps():
+    settings = {"replay_size": 4000, "warmup_steps": 10**6}
+    with toys.looping("marl/settlers-v0", None, {"afterstates": True}, **settings) as loop:
+        replay, group, shown = loop.replay, loop.batch.groups[0], {}
+        ring = replay.rings["player"]
+        ring.features, ring.actions = ring.features[:2000], ring.actions[:2000]
+        for tick in range(1500):
+            shown[tick] = loop.batch.now.afterstates["player"].copy()
+            loop.advance(0)
+        assert replay.oldest > replay.written - replay.length
+        assert "observations.player" not in replay.columns
+        for row in loop.learners["player"].sampler.sample(50, 1, 0.9).rows:
+            rows = row - row % 4 + np.arange(4)
+            moves = replay.view(group, rows, np.ones((4, 4), bool), 1).candidates
+            order = np.argsort(moves.owners.numpy() % 4, kind="stable")
+            assert np.array_equal(moves.features[order], shown[replay.links.serial[row]])
