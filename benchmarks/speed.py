@@ -1,0 +1,63 @@
+"""Measures speed beside AgileRL, BenchMARL, mpe2 and VMAS, on one core with one thread.
+
+Each part's figures are merged into results/speed.json as it ends, and printed as Markdown.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from speed_parts import adapter, learning, many, scaling, startup, stepping, updates
+from speed_parts.harness import Figures, Harness
+from speed_parts.results import Results, markdown
+
+PARTS: dict[str, Callable[[Harness], Figures]] = {
+    "stepping": stepping.measure,
+    "updates": updates.measure,
+    **{f"learning:{name}": partial(learning.measure, name) for name in learning.CURVES},
+    "learning:plot": learning.compare,
+    "adapter": adapter.measure,
+    "scaling": scaling.measure,
+    "startup": startup.measure,
+    "many": many.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = f"{', '.join(PARTS)}; learning is all of its kind, and the default is everything"
+    parser.add_argument("parts", nargs="*", metavar="PART", help=names)
+    parser.add_argument("--quick", action="store_true", help="a smoke test, in a temporary folder")
+    parser.add_argument("--core", type=int, help="the core to run on (default: the first)")
+    parser.add_argument("--show", action="store_true", help="only print the saved figures")
+    args = parser.parse_args()
+
+    chosen = []
+    for word in args.parts or PARTS:
+        found = [name for name in PARTS if word in (name, name.partition(":")[0])]
+        if not found:
+            parser.error(f"unknown part {word!r}: choose from {', '.join(PARTS)}")
+        chosen += found
+    cores = sorted(os.sched_getaffinity(0))
+    if args.core not in (None, *cores):
+        parser.error(f"there is no core {args.core}: choose from {cores}")
+    os.sched_setaffinity(0, {cores[0] if args.core is None else args.core})  # children inherit it
+
+    published = Path(__file__).resolve().parents[1] / "results"
+    results = Results(Path(tempfile.mkdtemp(prefix="speed-")) if args.quick else published)
+    for name in chosen:
+        if not args.show:
+            start, harness = time.perf_counter(), Harness(results, args.quick)
+            figures = PARTS[name](harness)
+            results.merge(name, figures, harness.versions, time.perf_counter() - start)
+        if saved := results.read().get(name):
+            print(markdown(name, saved), flush=True)
+    print(f"The figures are in {results.path}")
+
+
+if __name__ == "__main__":
+    main()

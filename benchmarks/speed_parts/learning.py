@@ -1,0 +1,109 @@
+"""Score against wall time on spread. Each curve is a part of its own, and `compare` joins them."""
+
+from typing import Any
+
+from speed_parts.harness import OURS, Figures, Harness
+
+PEERS = {"agilerl": "AgileRL", "benchmarl": "BenchMARL"}
+CURVES = {OURS: "marl-suite"} | {
+    f"{key}-{kind}": f"{peer}, {label}"
+    for key, peer in PEERS.items()
+    for kind, label in (("default", "its defaults"), ("tuned", "our settings"))
+}
+BORROWED = ("gamma", "tau", "hidden", "batch_size", "share_weights")
+BORROWED += ("num_envs", "update_every", "replay_size", "warmup_steps")
+NOTE = (
+    "Three agents with continuous actions, and one seed. The score is the greedy episode return, "
+    "averaged over the agents. Start-up and evaluation are off the clock. The peers train and are "
+    "scored on mpe2, and ours on its own copy of that task."
+)
+TUNED_NOTE = (
+    f" The peer takes our {', '.join(BORROWED)}, and our schedules of lr and noise. It keeps "
+    "Adam, one-step returns, and an actor update with every critic update."
+)
+
+
+def measure(name: str, harness: Harness) -> Figures:
+    key, _, kind = name.partition("-")
+    settings = _scenario_settings(harness) if kind == "tuned" else None
+    if name == OURS:
+        seconds = harness.size(60, 3)
+        often = {"evaluations": 10 * seconds, "snapshot_every": 0}
+        run = harness.once(
+            "speed_parts.ours:train", target="spread", seconds=seconds, settings=often
+        )
+        settings = harness.once("speed_parts.ours:planned", target="spread")
+    else:
+        seconds, evaluations, episodes = harness.size((240, 12, 200), (3, 2, 8))
+        budget = {"seconds": seconds, "evaluations": evaluations, "episodes": episodes}
+        with harness.side(PEERS[key]) as side:
+            run = side.call(f"peers.{key}_maddpg:train", settings=settings, **budget)
+    curve = run["curve"]
+    row = {
+        "Learner": CURVES[name],
+        "Seconds": curve["seconds"][-1],
+        "Steps": run["steps"],
+        "Updates": run["updates"],
+        "Last score": curve["score"][-1],
+        "Best score": max(curve["score"]),
+    }
+    note = NOTE + TUNED_NOTE * (kind == "tuned")
+    return {"table": [row], "note": note, "budget": seconds, "settings": settings, "curve": curve}
+
+
+def compare(harness: Harness) -> Figures:
+    saved = harness.results.read()
+    if missing := [f"learning:{name}" for name in CURVES if f"learning:{name}" not in saved]:
+        raise SystemExit(f"the plot needs every curve: first run {' '.join(missing)}")
+    parts = {name: saved[f"learning:{name}"] for name in CURVES}
+    curves = {name: part["curve"] for name, part in parts.items()}
+    rival = max((name for name in CURVES if name != OURS), key=lambda n: max(curves[n]["score"]))
+    best = max(curves[rival]["score"])
+    theirs, ours = (_first_reaches(curves[name], best) for name in (rival, OURS))
+    assert theirs
+    row = {
+        "Best peer": CURVES[rival],
+        "Its best score": best,
+        "Reached after, s": theirs,
+        "Ours reaches it after, s": ours,
+        "× sooner": ours and min(theirs, parts[rival]["budget"]) / ours,
+    }
+    _plot(harness, curves, best)
+    return {"table": [row], "note": NOTE}
+
+
+def _scenario_settings(harness: Harness) -> dict[str, Any]:
+    with harness.side() as ours:
+        plan = ours.call("speed_parts.ours:planned", target="spread")
+        schedules = {"noise": plan["noise"]}
+        for name in ("actor_lr", "critic_lr"):
+            schedules[name] = plan["lr"] if plan[name] is None else plan[name]
+        return {name: plan[name] for name in BORROWED} | {
+            name: ours.call("speed_parts.ours:tabulated", schedule=schedule)
+            for name, schedule in schedules.items()
+        }
+
+
+def _first_reaches(curve: dict[str, list[float]], level: float) -> float | None:
+    points = zip(curve["seconds"], curve["score"], strict=True)
+    return next((seconds for seconds, score in points if score >= level), None)
+
+
+def _plot(harness: Harness, curves: dict[str, dict[str, list[float]]], best: float) -> None:
+    from matplotlib.figure import Figure
+
+    colours = {OURS: "#1f6fd0", "agilerl": "#e07b1a", "benchmarl": "#2e9958"}
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for name, curve in curves.items():
+        key, _, kind = name.partition("-")
+        style = {"": "-", "default": ".:", "tuned": ".-"}[kind]
+        axes.plot(curve["seconds"], curve["score"], style, color=colours[key], label=CURVES[name])
+    axes.axhline(best, color="0.5", linewidth=0.8, linestyle="--", label="best score of any peer")
+    axes.set(xscale="log", xlabel="seconds of training on one core", title="MADDPG on spread")
+    axes.set_ylabel("episode return, mean over the agents")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    figure.savefig(harness.results.folder / "speed.png", dpi=120)

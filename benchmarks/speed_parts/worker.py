@@ -1,0 +1,55 @@
+"""The process of one side. It answers each line of JSON with another, and idles in between.
+
+The peers' interpreter runs it too, so it needs nothing but the standard library.
+"""
+
+import json
+import os
+import platform
+import sys
+import time
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pkgutil import resolve_name
+from typing import Any
+
+LIBRARIES = {"marl-suite", "agilerl", "benchmarl", "vmas", "mpe2", "pettingzoo"}
+LIBRARIES |= {"torch", "torchrl", "tensordict", "numpy", "numba"}
+
+_begun: dict[str, Iterator[int]] = {}
+
+
+def rate(job: str, arguments: dict[str, Any], seconds: float) -> float:
+    """Work for each second of CPU time. A job is an endless generator of the work it has done."""
+    key = json.dumps([job, arguments])
+    if key not in _begun:
+        _begun[key] = resolve_name(job)(**arguments)
+        next(_begun[key])  # builds everything
+        rate(job, arguments, seconds / 4)  # warms it up
+    done, start = 0, time.process_time()
+    while (spent := time.process_time() - start) < seconds:
+        done += next(_begun[key])
+    return done / spent
+
+
+def versions() -> dict[str, str]:
+    """Of the libraries that this side has imported."""
+    found = {"python": platform.python_version()}
+    for package in distributions():
+        name = package.name.lower()
+        if name in LIBRARIES and name.partition("-")[0] in sys.modules:
+            found.setdefault(name, package.version)
+    return found
+
+
+def main() -> None:
+    # Whatever a library prints goes to the log, and not among the answers.
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)
+        for line in sys.stdin:
+            function, arguments = json.loads(line)
+            print(json.dumps(resolve_name(function)(**arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
