@@ -1,0 +1,1 @@
+"""Grids of runs, their statistics and reports, and ratings. `docs/studies.md` describes them."""

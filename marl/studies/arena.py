@@ -1,0 +1,116 @@
+"""Plays saved policies, the bot and random play against each other."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from math import isfinite, lcm
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.adapters.batches import open_batch
+from marl.runs.policy import Snapshot
+from marl.studies.study import Scores, Side
+from marl.training.episodes import play, team_seats
+from marl.training.evaluation import Source, Subject, score, seat, worlds_for
+from marl.training.opponents import is_run
+from marl.training.torch_state import torch_threads
+from marl_envs.batch import Array, Batch
+
+FINAL_SEED = 1 << 61  # far from the seeds of training, and of the evaluations that pick the best
+
+
+def sides_of(batch: Batch) -> list[Side]:
+    """Teams that are made of the same groups are one side, so a symmetric game has one."""
+    group_of = {agent: group.name for group in batch.groups for agent in group.agents}
+    alike: dict[str, list[int]] = {}
+    for index, team in enumerate(batch.teams):
+        name = " + ".join(dict.fromkeys(group_of[agent] for agent in team))
+        alike.setdefault(name, []).append(index)
+    return [
+        Side(name=name, teams=teams, agents=[agent for t in teams for agent in batch.teams[t]])
+        for name, teams in alike.items()
+    ]
+
+
+class Duel(NamedTuple):
+    """How one player fared, as `[episode]`. Duels with one seed list the same deals in order."""
+
+    team: Array  # the one that it held
+    returns: Array  # the mean over that team's agents
+    won: Array
+    rival_won: Array
+    stats: dict[str, float]  # means over its agents and the episodes
+
+    @property
+    def score(self) -> float:
+        """The win rate where the environment says who won, and else the return."""
+        return float((self.won if "won" in self.stats else self.returns).mean())
+
+
+class Arena:
+    def __init__(self, subject: Subject, batch: Batch, episodes: int) -> None:
+        self.batch, self.episodes, self.limit = batch, episodes, subject.limit
+        self.bench, self.sides = subject.bench(batch), sides_of(batch)
+
+    def enter(self, subject: Subject) -> Snapshot:
+        """Another run's policy, with its own copies of the runs that play its fixed groups."""
+        for name in filter(is_run, subject.snapshot.fixed.values()):
+            self.bench.snapshots[name] = subject.bench(self.batch).snapshot(name)
+        return subject.snapshot
+
+    def duel(self, source: Source, rival: Source, teams: Sequence[int], seed: int) -> Duel:
+        """`source` holds one of `teams` in each world, in turn, and `rival` holds the rest."""
+        batch, members = self.batch, team_seats(self.batch)
+        held = np.resize(teams, batch.worlds)
+        lineup = seat(self.bench, [(source, members[held]), (rival, ~members[held])], seed)
+        played = play(batch, lineup, self.episodes, seed, self.limit)
+
+        team = held[played.worlds]
+        ours, winners = members[team], played.winners(members)
+        won = winners[np.arange(self.episodes), team]
+        stats = {
+            name: float(values[counted].mean())
+            for name, values in played.stats.items()
+            if (counted := ours & np.isfinite(values)).any()
+        }
+        order = np.argsort(played.worlds, kind="stable")
+        columns = team, played.returns.mean(1, where=ours), won, winners.sum(1) > won
+        team, returns, won, rival_won = (column[order] for column in columns)
+        return Duel(team, returns, won, rival_won, stats)
+
+    def trained_sides(self, source: Source) -> Iterable[Side]:
+        fixed = source.fixed if isinstance(source, Snapshot) else {}
+        trained = {
+            a for group in self.batch.groups if group.name not in fixed for a in group.agents
+        }
+        return (side for side in self.sides if trained.intersection(side.agents))
+
+    def final_scores(self, source: Source, reference: str | None, seed: int = 0) -> Scores:
+        """Among its own kind and, on a competitive task, side by side against `reference`."""
+        seed += FINAL_SEED
+        own = score(self.bench, source, self.episodes, seed, self.limit)
+        scores = {"score": own["mean_return"], "mean_return": own["mean_return"]}
+        scores |= {f"return/{agent}": value for agent, value in own["returns"].items()}
+        scores |= {f"stats/{name}": value for name, value in own["stats"].items()}
+        if reference:
+            duels = {
+                side.name: self.duel(source, reference, side.teams, seed)
+                for side in self.trained_sides(source)
+            }
+            scores["score"] = np.mean([duel.score for duel in duels.values()])
+            for side, duel in duels.items():
+                found = {"return": duel.returns.mean(), "win_rate": duel.won.mean()}
+                found |= {f"stats/{name}": value for name, value in duel.stats.items()}
+                scores[f"versus/{side}/score"] = duel.score
+                scores |= {f"versus/{side}/{name}": value for name, value in found.items()}
+        return {name: float(value) for name, value in scores.items() if isfinite(value)}
+
+
+@contextmanager
+def open_arena(subject: Subject, episodes: int) -> Iterator[Arena]:
+    """`subject`'s environment, in enough worlds to give every team its turn equally."""
+    with open_batch(subject.recipe, 1) as one:
+        turns = lcm(len(one.teams), *(len(side.teams) for side in sides_of(one)))
+    worlds = worlds_for(subject.recipe, episodes, turns)
+    with open_batch(subject.recipe, worlds) as batch, torch_threads(1):
+        yield Arena(subject, batch, episodes)

@@ -1,0 +1,197 @@
+"""`marl compare`: trains a grid of runs, or what is left of it, and reports on it."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from marl.errors import MarlError
+from marl.runs.folder import RUNS, Folder
+from marl.studies.cluster import Cluster
+from marl.studies.grid import MOST_RUNS, Grid, Method, label
+from marl.studies.job import Job, scores_of, set_aside_if_altered
+from marl.studies.local import Outcomes, Workers
+from marl.studies.progress import Progress, summary
+from marl.studies.study import RECORD, Entry, Study, Task
+from marl.studies.words import slug
+from marl.training.defaults import cores
+from marl.training.display import Display
+from marl.training.evaluation import check_episodes
+from marl.training.request import Target
+from marl.training.scenario import Scenario
+from marl.training.session import Stopped
+
+SAVE_EVERY = 10.0  # seconds, so that `marl report` can look at a study under way
+MOST_SEED = 10**12
+
+
+def compare(
+    targets: Target | Sequence[Target],
+    methods: Sequence[Method] = (Method("default"),),
+    *,
+    seeds: int = 5,
+    first_seed: int = 0,
+    steps: int | None = None,
+    seconds: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env: str | Callable[..., Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    episodes: int = 100,
+    jobs: int | Workers | None = None,
+    cluster: str | None = None,
+    out: str | PathLike[str] | None = None,
+    report: bool = True,
+    clips: bool = True,
+    keep_checkpoints: bool = True,
+    command: str | None = None,
+    quiet: bool = False,
+) -> Study:
+    """Trains every method on every target with every seed. A failed run is in `.failed`.
+
+    A method's own settings override `settings`. `jobs` may be `Workers` that outlive the call.
+    `command` is what the report gives as the way to reproduce it; unset, that is this call.
+    """
+    single = isinstance(targets, str | PathLike | Scenario) or callable(targets)
+    targets = [targets] if single else list(targets)  # type: ignore[arg-type, list-item]
+    check_episodes(episodes, first_seed)
+    if not isinstance(seeds, int) or not 1 <= seeds <= MOST_RUNS:
+        raise MarlError(f"seeds={seeds!r} is not between 1 and {MOST_RUNS:,}")
+    if first_seed > MOST_SEED:
+        raise MarlError(f"first_seed={first_seed} is past the limit of {MOST_SEED:,}")
+    if jobs is not None and cluster is not None:
+        raise MarlError("give jobs or cluster, not both")
+    grid = Grid(
+        targets=targets,
+        methods=list(methods),
+        seeds=range(first_seed, first_seed + seeds),
+        settings=dict(settings or {}),
+        steps=steps,
+        seconds=seconds,
+        env=env,
+        env_args=env_args,
+        device=device,
+        episodes=episodes,
+        keep_checkpoints=keep_checkpoints,
+        remote=cluster is not None,
+    )
+    layout, display = grid.lay_out(), Display(quiet)
+    tasks = [task for task, _ in layout]
+    folder = Path(out).expanduser() if out else RUNS / slug("compare", *(t.name for t in tasks))
+    _refuse_if_foreign(folder)
+
+    with ExitStack() as stack:
+        runner: Workers | Cluster
+        if cluster is not None:
+            runner = stack.enter_context(Cluster(cluster))
+        elif isinstance(jobs, Workers):
+            runner = jobs
+        else:
+            runner = stack.enter_context(Workers(cores() if jobs is None else jobs))
+        stack.enter_context(Folder.create(folder, "").locked())
+        stack.enter_context(_stopping_on_sigterm())
+        command = command or _as_python(grid, folder)
+        study = Study(folder=folder, command=command, episodes=episodes, tasks=tasks, runs=[])
+        waiting = _enrol(study, layout, display)
+        _follow(study, waiting, runner.run(waiting), display)
+
+    display.say(summary(study))
+    if report:
+        from marl.studies.report import write_report
+
+        display.say(f"Wrote {write_report(folder, clips=clips)}")
+    return study
+
+
+def _enrol(
+    study: Study, layout: Sequence[tuple[Task, Mapping[tuple[str, int], Job]]], display: Display
+) -> dict[Path, Job]:
+    """Fills in `study.runs`, and gives the jobs that are still to do."""
+    # A run is known by the key that ends its name, so renaming a method trains nothing.
+    paths = {path.name.rpartition("-")[2]: path for path in study.folder.glob("runs/*")}
+    waiting = {}
+    for task, jobs in layout:
+        for (method, seed), job in jobs.items():
+            name = f"{slug(task.name, method)}-seed{seed}-{job.key}"
+            path = paths.setdefault(job.key, study.folder / "runs" / name)
+            if aside := set_aside_if_altered(job, path):
+                display.say(f"{path} has been altered since it was trained; it is now {aside.name}")
+            entry = Entry(task=task.name, method=method, seed=seed, folder=f"runs/{path.name}")
+            entry.scores = scores_of(job, path)
+            study.runs.append(entry)
+            if entry.scores is None:
+                waiting[path] = job
+    study.save()
+    return waiting
+
+
+def _follow(study: Study, jobs: Mapping[Path, Job], outcomes: Outcomes, display: Display) -> None:
+    """Records runs as they end."""
+    done = sum(run.scores is not None for run in study.runs)
+    display.say(f"{len(study.runs)} runs in {study.folder}: {done} finished, {len(jobs)} to go")
+    entries: dict[Path, list[Entry]] = {}
+    for run in study.runs:  # two methods that ask for the same share one folder
+        entries.setdefault(study.folder / run.folder, []).append(run)
+    saved = time.monotonic()
+    try:
+        with closing(outcomes), closing(Progress(jobs, display)) as progress:
+            for ended in outcomes:
+                for path, error in ended.items():
+                    for run in entries[path]:
+                        run.scores, run.error = scores_of(jobs[path], path), error
+                    progress.ended(path, entries[path][0])
+                progress.show()
+                if ended and time.monotonic() - saved > SAVE_EVERY:
+                    study.save()
+                    saved = time.monotonic()
+    except KeyboardInterrupt:
+        display.say("Stopped. The same command goes on from here.")
+        raise
+    finally:
+        study.save()
+
+
+def _refuse_if_foreign(folder: Path) -> None:
+    if not folder.exists() or (folder / RECORD).exists():
+        return
+    if not folder.is_dir() or any(p.name[0] != "." and p.name != "runs" for p in folder.iterdir()):
+        raise MarlError(f"{folder} is neither a study nor an empty folder: choose another --out")
+
+
+def _as_python(grid: Grid, folder: Path) -> str:
+    options = {"seeds": len(grid.seeds), "first_seed": grid.seeds[0], "out": str(folder)}
+    for name in ("steps", "seconds", "settings", "env_args", "device", "episodes"):
+        options[name] = getattr(grid, name)
+    options["env"] = grid.env and label(grid.env)
+    lines = [
+        "from marl.studies.compare import Method, compare",
+        "",
+        "methods = [",
+        *(f"    {method!r}," for method in grid.methods),
+        "]",
+        "compare(",
+        f"    {list(map(label, grid.targets))!r},",
+        "    methods,",
+        *(f"    {name}={value!r}," for name, value in options.items() if value),
+        ")",
+    ]
+    return "\n".join(lines)
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        raise Stopped(number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

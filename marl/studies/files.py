@@ -1,0 +1,87 @@
+"""Finds the user's own files that a run depends on, and takes their digests."""
+
+import ast
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from os.path import abspath, isfile
+from pathlib import Path
+from typing import Any
+
+from marl.errors import MarlError
+
+OURS = ("marl", "marl_envs")
+
+
+def digest(value: Any) -> str:
+    """A short name for a value that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def digests(paths: Iterable[Path]) -> dict[str, str]:
+    found = {}
+    for path in sorted(set(paths)):
+        try:
+            with path.open("rb") as file:
+                found[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise MarlError(f"cannot read {path}: {error.strerror}") from None
+    return found
+
+
+def check_unchanged(files: Mapping[str, str]) -> None:
+    for name, now in digests(map(Path, files)).items():
+        if now != files[name]:
+            raise MarlError(f"{name} has changed since the study began")
+
+
+def sources(name: str, root: str | None = None) -> set[Path]:
+    """The source of `file.py:object` or `module:object`, and the neighbours that it imports.
+
+    Imports are read from the text, so that the answer does not depend on what has been run.
+    """
+    source = name.rpartition(":")[0]
+    if source.endswith(".py"):
+        top, waiting = Path(source).parent, [Path(source)]
+    elif source and root:
+        top, waiting = Path(root), list(_module_files(Path(root), source))
+    else:
+        return set()
+    found: set[Path] = set()
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            waiting += _imports(path, top)
+    return found
+
+
+def named_in(value: Any) -> Iterator[Path]:
+    """The files that the strings in an environment's arguments name."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from named_in(part)
+    elif isinstance(value, str) and isfile(value):
+        yield Path(abspath(value))
+
+
+def _imports(path: Path, top: Path) -> Iterator[Path]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return  # whatever imports it will say what is wrong
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _module_files(top, alias.name)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
+            base = path.parents[node.level - 1] if node.level else top
+            for alias in node.names:
+                yield from _module_files(base, f"{node.module or ''}.{alias.name}".lstrip("."))
+
+
+def _module_files(base: Path, module: str) -> Iterator[Path]:
+    """`a.b` may need `a.py`, `a/__init__.py`, `a/b.py` and `a/b/__init__.py`."""
+    parts = module.split(".")
+    for part in parts if parts[0] not in OURS else ():
+        yield from filter(Path.is_file, (base / f"{part}.py", base / part / "__init__.py"))
+        base /= part

@@ -1,0 +1,140 @@
+"""A study's record, `study.json`: its grid, and each run's final scores or error."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from marl.errors import MarlError, unknown
+from marl.runs.archive import DamagedError, write_text
+from marl.runs.config import check_format
+
+RECORD = "study.json"
+Scores = dict[str, float]
+
+
+class Side(BaseModel):
+    """Teams that play the same role."""
+
+    name: str
+    teams: list[int]
+    agents: list[str]
+
+
+class Task(BaseModel):
+    """One target of a study."""
+
+    name: str
+    env: str
+    env_args: dict[str, Any]
+    sides: list[Side]
+    has_bot: bool
+    reference: str | None  # the fixed opponent in final scores; None on a cooperative task
+    encoder: str | None  # the import path of the user's class
+    files: dict[str, str]  # the digests of the user's files that make the environment
+
+
+class Entry(BaseModel):
+    """One run. It has `scores` once it has finished, or else may have an `error`."""
+
+    task: str
+    method: str
+    seed: int
+    folder: str  # within the study's
+    scores: Scores | None = None
+    error: str | None = None
+
+
+class Study(BaseModel):
+    folder: Path = Field(exclude=True)
+    format: Literal[1] = 1
+    command: str
+    episodes: int
+    tasks: list[Task]
+    runs: list[Entry]
+
+    @property
+    def failed(self) -> list[Entry]:
+        return [run for run in self.runs if run.error]
+
+    def finished(self, task: str | None = None) -> dict[str, list[Entry]]:
+        """The finished runs of each method. `task` may be left out if there is only one."""
+        names = [known.name for known in self.tasks]
+        if task is None and len(names) > 1:
+            raise MarlError(f"this study has several targets: name one of {', '.join(names)}")
+        if task is not None and task not in names:
+            raise unknown("target", task, names)
+        runs = [run for run in self.runs if task in (None, run.task)]
+        found: dict[str, list[Entry]] = {run.method: [] for run in runs}
+        for run in runs:
+            if run.scores is not None:
+                found[run.method].append(run)
+        return {method: runs for method, runs in found.items() if runs}
+
+    def scores(self, task: str | None = None, measure: str = "score") -> dict[str, list[float]]:
+        """`{method: [one value for each finished seed]}`."""
+        found = {
+            method: [run.scores[measure] for run in runs if run.scores and measure in run.scores]
+            for method, runs in self.finished(task).items()
+        }
+        return {method: values for method, values in found.items() if values}
+
+    def ranking(self, task: str | None = None, measure: str = "score") -> list[str]:
+        """The methods by interquartile mean, highest first."""
+        from marl.studies.statistics import iqm  # SciPy is slow to import, and workers need none
+
+        scores = self.scores(task, measure)
+        return sorted(scores, key=lambda method: -float(iqm(scores[method])))
+
+    def save(self) -> None:
+        write_text(self.folder / RECORD, self.model_dump_json(indent=2) + "\n")
+        self.save_scores()
+
+    def save_scores(self) -> None:
+        measures = list(dict.fromkeys(name for run in self.runs for name in run.scores or ()))
+        rows: list[list[object]] = [["target", "method", "seed", "folder", *measures, "error"]]
+        for run in self.runs:
+            values = [(run.scores or {}).get(name) for name in measures]
+            rows.append([run.task, run.method, run.seed, run.folder, *values, cause(run.error)])
+        write_text(self.folder / "scores.csv", _csv(rows))
+
+
+def read_study(folder: str | PathLike[str]) -> Study:
+    path = Path(folder).expanduser() / RECORD
+    if not path.is_file():
+        what = f"has no {RECORD}" if path.parent.exists() else "does not exist"
+        raise MarlError(f"{path.parent} is not a folder made by marl compare: it {what}")
+    try:
+        data = json.loads(path.read_bytes())
+        check_format(data["format"])
+        return Study.model_validate(data | {"folder": path.parent})
+    except MarlError as error:
+        raise MarlError(f"{path}: {error}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        reason = str(error)
+    raise DamagedError(f"{path} is damaged ({reason}): run the same marl compare again")
+
+
+def cause(error: str | None) -> str:
+    """An error without its traceback, which ends with the exception and may have a line of ours."""
+    lines = (error or "").splitlines()
+    frames = [number for number, line in enumerate(lines) if line.startswith("  ")]
+    return "; ".join(lines[frames[-1] + 1 :] if frames else lines)
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    def as_text(cell: object) -> object:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if formula else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows([as_text(cell) for cell in row] for row in rows)
+    return text.getvalue()

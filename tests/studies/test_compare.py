@@ -1,0 +1,219 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import marl
+from marl.studies.compare import Method, compare
+from marl.studies.files import sources
+from marl.studies.grid import sweep
+from marl.studies.local import Workers
+from marl.studies.study import read_study
+from studies.helpers import (
+    SPREAD,
+    TINY,
+    TINY_FLAGS,
+    exit_code,
+    same_weights,
+    wait_for,
+    written,
+)
+
+QUICK = {"seeds": 1, "steps": 40, "settings": TINY, "episodes": 4, "report": False}
+
+
+def test_a_grid_gives_a_run_for_each_method_and_seed(spread, tmp_path):
+    assert {method: len(runs) for method, runs in spread.scores().items()} == {
+        "maddpg": 3,
+        "ddpg": 3,
+    }
+    assert (spread.folder / "report.html").exists()
+    run = spread.finished()["ddpg"][2]
+    alone = marl.train("spread", "ddpg", settings=TINY, seed=2, steps=400, out=tmp_path, quiet=True)
+    assert same_weights(spread.folder / run.folder, alone)
+    assert not same_weights(spread.folder / spread.runs[0].folder, alone)
+    # The episodes that picked the best snapshot are not those that score it.
+    assert run.scores["score"] not in [row["mean_return"] for row in alone.metrics]
+
+
+def test_the_second_call_trains_nothing(spread, tmp_path, capsys):
+    out = shutil.copytree(spread.folder, tmp_path / "moved")
+    before = written(out)
+    assert exit_code(*SPREAD, "--out", out) == 0
+    assert written(out) == before
+    assert "6 finished, 0 to go" in capsys.readouterr().out
+
+
+def test_one_worker_process_serves_every_run(bidding):
+    pids = {pid for pids in bidding.scores(measure="stats/pid").values() for pid in pids}
+    assert len(pids) == 1 and pids != {os.getpid()}
+
+
+def test_only_the_same_request_is_reused(bid, worker, tmp_path):
+    table, script, out = tmp_path / "table.txt", tmp_path / "my_bid.py", tmp_path / "out"
+    table.write_text("1")
+    script.write_text(
+        f"import marl\ns = marl.Scenario({bid!r}, env_args={{'table': {str(table)!r}}})"
+    )
+
+    def folder(target=script, method="a", **changes):
+        study = compare(target, [Method(method)], jobs=worker, out=out, **QUICK | changes)
+        (run,) = read_study(out).runs  # those that left the grid are not in it
+        assert run.scores and not study.failed
+        return out / run.folder
+
+    first = folder()
+    trained = written(out)[first / "last.safetensors"]
+    assert folder(method="renamed") == folder(episodes=6) == first
+    assert json.loads((first / "scores.json").read_text())["episodes"] == 6
+    assert written(out)[first / "last.safetensors"] == trained
+
+    inherited = marl.Scenario(bid, env_args={"table": str(table)}, settings={"gamma": 0.5})
+    others = [folder(inherited), folder(steps=44), folder(first_seed=7)]
+    table.write_text("2")
+    assert len({first, *others, folder()}) == 5 == len(list(out.glob("runs/*")))
+
+
+def test_a_run_that_was_extended_by_hand_is_set_aside(bid, worker, tmp_path):
+    run = tmp_path / compare(bid, jobs=worker, out=tmp_path, **QUICK).runs[0].folder
+    marl.resume(run, steps=80, quiet=True)
+    compare(bid, jobs=worker, out=tmp_path, keep_checkpoints=False, **QUICK)
+    configs = sorted(tmp_path.glob("runs/*/config.json"))
+    assert [json.loads(path.read_text())["steps"] for path in configs] == [40, 80]
+    assert not list(run.glob("checkpoint*"))
+
+
+def test_a_packages_imports_are_followed(tmp_path):
+    files = {"pkg/__init__.py": "", "pkg/env.py": "from .deep import rules\nimport numpy"}
+    files |= {
+        "pkg/deep/rules.py": "def f():\n    from .. import maps",
+        "pkg/maps.py": "import pkg.env",
+    }
+    (tmp_path / "pkg/deep").mkdir(parents=True)
+    for name, text in (files | {"pkg/unused.py": ""}).items():
+        (tmp_path / name).write_text(text)
+    assert sources("pkg.env:make", str(tmp_path)) == {tmp_path / name for name in files}
+
+
+def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, worker, tmp_path, capsys, monkeypatch):
+    # The command is lent a worker that has already started, which saves seconds.
+    monkeypatch.setattr(Workers, "run", lambda _, jobs, run=Workers.run: run(worker, jobs))
+    bots = Path(bid.rpartition(":")[0]).with_name("bidders.py")
+    words = ["compare", bid, "--seeds", 1, "--steps", 40, "--episodes", 4, "--out", tmp_path]
+    for bot in ("raises", "dies", "timid"):
+        words += ["--algo", f"left=dqn,right={bots}:{bot}"]
+    bots.with_name("broken").touch()
+    try:
+        assert exit_code(*words, *TINY_FLAGS) == 1
+    finally:
+        bots.with_name("broken").unlink()
+    assert [run.scores is None for run in read_study(tmp_path).runs] == [True, True, False]
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
+        assert "out of ideas" in text and "died (exit code -9)" in text
+
+    assert exit_code(*words, *TINY_FLAGS) == 0
+    assert "1 finished, 2 to go" in capsys.readouterr().out
+
+
+def test_an_edit_to_an_imported_file_trains_anew_with_the_new_code(bid, worker, tmp_path):
+    prize = Path(bid.rpartition(":")[0]).with_name("prize.py")
+    (old,) = compare(bid, jobs=worker, out=tmp_path, **QUICK).runs
+    prize.write_text("PRIZE = 0.0\n")
+    try:
+        (new,) = compare(bid, jobs=worker, out=tmp_path, **QUICK).runs
+    finally:
+        prize.write_text("PRIZE = 1\n")
+    assert old.folder != new.folder
+    assert old.scores["versus/left/return"] or old.scores["versus/right/return"]
+    assert new.scores["versus/left/return"] == new.scores["versus/right/return"] == 0
+
+
+def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tmp_path):
+    call = QUICK | {
+        "steps": 2400,
+        "settings": TINY | {"evaluations": 20},
+        "out": str(tmp_path / "s"),
+    }
+    script = (
+        tmp_path / "unguarded.py"
+    )  # a worker that imported it again would find the study locked
+    script.write_text(f"from marl.studies.compare import compare\ncompare('spread', **{call!r})")
+    with psutil.Popen(
+        [sys.executable, script], start_new_session=True, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            (metrics,) = wait_for(lambda: list(tmp_path.glob("s/runs/*/metrics.csv")))
+            children = process.children(recursive=True)
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT
+        finally:
+            if process.is_running():
+                process.kill()
+    assert children and not any(child.is_running() for child in children)
+    assert metrics.with_name("checkpoint.safetensors").exists()
+    assert read_study(tmp_path / "s").runs[0].scores is None
+
+    begun = metrics.read_text()
+    assert compare("spread", jobs=worker, **call).runs[0].scores
+    assert (
+        metrics.read_text().splitlines()[1].split(",")[:2] == begun.splitlines()[1].split(",")[:2]
+    )
+    whole = marl.train(
+        "spread", settings=call["settings"], steps=2400, out=tmp_path / "w", quiet=True
+    )
+    assert same_weights(metrics.parent, whole)
+
+
+def test_a_sweep_is_every_combination():
+    methods = sweep(["dqn", "ddpg"], {"gamma": [0.9], "hidden": [[8], [8, 8]]})
+    assert len(methods) == 4
+    assert methods[3] == Method(
+        "ddpg gamma=0.9 hidden=[8,8]", "ddpg", {"gamma": 0.9, "hidden": [8, 8]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("spred", "unknown target"),
+        ("spread spread", "twice"),
+        ("spread --algo ddpg --algo madpg", "try maddpg"),
+        ("spread --algo ddpg --algo ddpg", "twice"),
+        ("spread --algo ddpg --algo dqn", "discrete"),
+        ("spread --set gama=1", "unknown setting"),
+        ("spread --sweep gamma=[0.9,7]", "gamma=7"),
+        ("spread --sweep gamma=[0.9,", "JSON list"),
+        ("spread --sweep gamma=[]", "JSON list"),
+        ("spread --sweep gamma=[0.9] --sweep gamma=[0.8]", "twice"),
+        ("spread --sweep gamma=[0.9] --set gamma=0.8", "both"),
+        ("spread" + "".join(f" --sweep k{n}=[1,2,3,4,5]" for n in range(30)), "10,000"),
+        ("spread tag --seeds 9000", "18,000 runs"),
+        ("spread --seeds 0", "seeds=0"),
+        ("spread --first-seed -1", "seed=-1"),
+        ("spread --episodes 0", "episodes=0"),
+        ("spread --jobs 0", "jobs=0"),
+        ("spread --jobs 2 --cluster tcp://127.0.0.1:1", "not both"),
+        ("spread --steps 5 --seconds 5", "not both"),
+        ("spread --env-arg n=3", "'n'"),
+        ("spread --device tpu", "unknown device"),
+        ("tag --algo adversary=dqn,agent=missing.py:bot", "no file"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_made(words, message, tmp_path, capsys):
+    assert exit_code("compare", *words.split(), "--out", tmp_path / "out") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_other_things_and_a_nameless_factory_are_refused(tmp_path):
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(marl.MarlError, match="neither a study nor an empty folder"):
+        compare("spread", out=tmp_path)
+    with pytest.raises(marl.MarlError, match="cannot import"):
+        compare(lambda: None, out=tmp_path / "out")

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from marl.studies.statistics import band, chance_of_beating, compare_all, estimate, iqm
+
+scores = st.lists(st.integers(-3, 3), min_size=1, max_size=7)
+
+
+def test_the_interquartile_mean_ignores_the_outer_quarters():
+    assert iqm([1e9, 3, 4, -1e9, 5, 8, 1, 50]) == 5
+    assert iqm([1, 2, 9]) == 4  # a quarter of three runs is no run
+
+
+def test_the_interval_of_two_seeds_is_their_range():
+    # Resampled means are 0, 1/2 and 1, with chances 1/4, 1/2 and 1/4.
+    assert estimate([0, 1]) == (0.5, 0, 1, 2)
+    assert estimate([7]) == (7, 7, 7, 1)
+    assert estimate([7, 7, 7]) == (7, 7, 7, 3)
+
+
+def test_the_interval_has_the_width_that_theory_gives():
+    # The variance of a normal sample's interquartile mean is 1.195 / n.
+    _, low, high, _ = estimate(np.random.default_rng(0).normal(size=1000))
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(1.195 / 1000), rel=0.12)
+
+
+@given(scores, scores)
+def test_the_chance_of_beating_counts_every_pair_of_runs(ours, theirs):
+    chance = chance_of_beating(ours, theirs)
+    pairs = [(a > b) + (a == b) / 2 for a in ours for b in theirs]
+    assert chance.value == pytest.approx(np.mean(pairs))
+    assert 0 <= chance.low <= chance.high <= 1
+
+
+def test_five_seeds_that_do_not_overlap_are_clear():
+    (pair,) = compare_all({"low": [1, 2, 3, 4, 5], "high": [6, 7, 8, 9, 10]})
+    assert (pair.better, pair.worse, pair.chance.value, pair.clear) == ("high", "low", 1, True)
+    assert pair.p == pytest.approx(2 / 252)  # 2 of the ways to pick five ranks from ten
+
+
+def test_four_seeds_are_too_few_however_far_apart():
+    (pair,) = compare_all({"low": [1, 2, 3, 4], "high": [106, 107, 108, 109]})
+    assert pair.p < 0.05 and not pair.clear
+
+
+def test_more_pairs_raise_the_p_values():
+    low = np.arange(5.0)
+    pairs = compare_all({"a": low, "b": low + 0.5, "c": low + 10})
+    assert [pair.clear for pair in pairs] == [False, True, True]
+    assert pairs[1].p == pytest.approx(2 / 252 * 3 / 2)
+
+
+def test_equal_methods_are_not_told_apart():
+    (pair,) = compare_all({"a": [1] * 5, "b": [1] * 5})
+    assert (pair.chance.value, pair.p, pair.clear) == (0.5, 1, False)
+
+
+def test_a_band_lines_up_curves_that_were_evaluated_at_different_times():
+    found = band([([0, 4], [0, 4]), ([1, 2, 3], [3, 4, 5])], points=4)
+    assert found.x.tolist() == [1, 2, 3, 4]
+    assert found.middle.tolist() == [2, 3, 4, 4.5]
+    assert (found.low.tolist(), found.high.tolist()) == ([1, 2, 3, 4], [3, 4, 5, 5])
