@@ -37,8 +37,10 @@ bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
 	$(BIN)/pip install -q -c constraints.txt -e '.[all,dev]'
 	@touch $@
 
-.venv-peers/.ready: benchmarks/peers/requirements.txt
+# The peers pin clashing versions, so their lists are complete and installed as they are.
+.venv-peers/.ready: benchmarks/peers/requirements.txt benchmarks/peers/agilerl.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q $(TORCH)
-	.venv-peers/bin/pip install -q -r $<
+	.venv-peers/bin/pip install -q --no-deps -r $<
+	.venv-peers/bin/pip install -q --no-deps --upgrade --target .venv-peers/agilerl -r benchmarks/peers/agilerl.txt
 	@touch $@

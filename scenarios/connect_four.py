@@ -6,7 +6,7 @@ scenario = Scenario(
     env="classic/connect_four-v3",
     algo="dqn",
     seconds=120,
-    settings={"opponent": "random", "pool_size": 5, "optimizer": "soap"},
+    settings={"opponent": "random", "pool_size": 5},
 )
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ scenario = Scenario(
     env="sisl/multiwalker-v10",
     algo="matd3",
     seconds=600,
-    settings={"competitive": False, "optimizer": "soap", "reward_scale": 0.1, "loss": "huber"},
+    settings={"competitive": False, "reward_scale": 0.1, "loss": "huber"},
 )
 
 if __name__ == "__main__":

@@ -9,11 +9,11 @@ scenario = Scenario(
     seconds=60,
     settings={
         "gamma": 0.85,
-        "hidden": [96, 96],
+        "hidden": [128, 128],
         "batch_size": 128,
         "num_envs": 256,
         "update_every": 64,
-        "lr": [[0, 6e-3], [1, 1e-4]],
+        "lr": [[0, 8e-3], [1, 1e-4]],
         "tau": 0.05,
         "actor_delay": 2,
         "optimizer": "soap",

@@ -16,7 +16,7 @@ from marl.learners.fast.actor_critic import FastActorCritic
 from marl.learners.fast.dqn import FastDQN
 from marl.learners.optimiser import Optimiser, descend
 from marl.learners.settings import LearnerSettings
-from marl.learners.targets import greedy_value, smoothed, td_loss, td_target
+from marl.learners.targets import chance, greedy_value, smoothed, td_loss, td_target
 from marl.networks.stacked import Linear
 
 t = torch.tensor
@@ -36,6 +36,13 @@ def test_losses():
     values, targets, weights = t([0.5, 3.0, 1e6]), torch.zeros(3), t([0.5, 0.5, 0.0])
     assert td_loss(values, targets, weights, "squared") == (0.125 + 4.5) / 2
     assert td_loss(values, targets, weights, "huber") == (0.125 + 2.5) / 2
+
+
+def test_a_chance_learns_by_cross_entropy():
+    log_odds, targets = t([0.0, 8.0], requires_grad=True), t([1.0, 0.25])
+    ours = td_loss(chance(log_odds), targets, torch.ones(2), "squared")
+    theirs = nn.functional.binary_cross_entropy_with_logits(log_odds, targets, reduction="sum")
+    torch.testing.assert_close(*(torch.autograd.grad(loss, log_odds) for loss in (ours, theirs)))
 
 
 def test_smoothing_clips_the_noise_and_then_the_action():

@@ -10,11 +10,12 @@ from marl.training.api import build
 from marl.training.request import make_request
 
 SMALL = {"hidden": [16], "batch_size": 16, "num_envs": 4, "warmup_steps": 40, "update_every": 8}
+SMALL |= {"optimizer": "adam"}
 QUICK = SMALL | {"evaluations": 2, "eval_episodes": 4}
 
 
 @contextmanager
-def looping(target, algo=None, env_args=None, steps=0, /, encoder=None, **settings):
+def looping(target, /, algo=None, env_args=None, steps=0, encoder=None, **settings):
     """A training loop that has made `steps` steps."""
     request = make_request(
         target, algo, env_args, SMALL | settings, steps=max(steps, 10_000), encoder=encoder

@@ -91,6 +91,12 @@ class Step:
 
     def cut(self, worlds: Array) -> None:
         """Ends the episodes of `worlds` (bool `[world]`) here, as a time limit would."""
+        start = 0
+        for name, seen in self.observations.items():
+            acting, start = self.acting[:, start : start + seen.shape[1]], start + seen.shape[1]
+            if name in self.afterstates:
+                moves = (self.masks[name] & acting[..., None]).sum((1, 2))
+                self.afterstates[name] = self.afterstates[name][~worlds.repeat(moves)]
         self.truncated[worlds] |= self.acting[worlds] & ~self.terminated[worlds]
         self.acting[worlds] = False
         self.done[worlds] = True

@@ -146,14 +146,15 @@ class Game(Batch, Generic[A]):
 
     def snapshot(self) -> dict[str, Any]:
         """A copy of everything that the future of these worlds depends on."""
-        return deepcopy({"arrays": self._everything(), "rng": self.rng.bit_generator.state})
+        rng, afterstates = self.rng.bit_generator.state, self.now.afterstates
+        return deepcopy({"arrays": self._everything(), "rng": rng, "afterstates": afterstates})
 
     def restore(self, snapshot: Mapping[str, Any]) -> Step:
         """Returns to a snapshot of a batch with the same arguments and number of worlds."""
         for name, array in self._everything().items():
             array[...] = snapshot["arrays"][name]
         self.rng.bit_generator.state = snapshot["rng"]
-        self.now.afterstates = self.afterstates()
+        self.now.afterstates = dict(snapshot["afterstates"])
         return self.now
 
     def __reduce__(self) -> tuple[Any, ...]:

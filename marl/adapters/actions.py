@@ -105,12 +105,11 @@ class ActionCodec:
         flat = _flatten(mask)
         if flat.size != self.options:
             raise ValueError(f"it has {flat.size} entries for {self.options} actions")
-        return flat != 0
+        return flat.astype(bool)
 
     def playable(self, masks: Array) -> Array:
         """Whether masks `[..., option]` leave something legal in every choice."""
-        found: Array = np.logical_or.reduceat(masks, self.firsts, axis=-1).all(-1)
-        return found
+        return np.asarray(np.logical_or.reduceat(masks, self.firsts, axis=-1).all(-1))
 
     def random(
         self, rng: np.random.Generator, shape: tuple[int, ...], masks: Array | None

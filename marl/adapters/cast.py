@@ -73,7 +73,7 @@ def _spaces(world: World) -> dict[Hashable, Any]:
         except (AttributeError, KeyError):  # some environments make their spaces in reset()
             list(world.reset(0))
             return {agent: world.spaces(agent) for agent in agents}
-    rng, spaces = np.random.default_rng(0), {}
+    rng, spaces = np.random.default_rng(0), dict[Hashable, Any]()
     actions: dict[Hashable, Any] = {}
     for step in range(SCOUTING_STEPS):
         sights, actions = world.step(actions) if actions else world.reset(step), {}

@@ -206,7 +206,7 @@ class PluggedBatch(Batch):
                     stray = f"observations of {group.name!r} stray past their space's bounds"
                     warnings.warn(f"{stray}; they are used as they are", StrayWarning, stacklevel=1)
 
-    def _refuse(self, wrong: Array, agents: Any, problem: str) -> None:
+    def _refuse(self, wrong: Any, agents: Any, problem: str) -> None:
         if wrong.any():
             world, seat = np.argwhere(wrong)[0]
             raise self._fault(world, problem.format(agents[seat]))

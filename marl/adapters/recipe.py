@@ -140,7 +140,7 @@ def _file_of(module: str) -> Path | None:
     return Path(getattr(sys.modules[module], "__file__", None) or "").resolve()
 
 
-def load_object(source: str, attribute: str) -> Any:
+def load_object(source: str, attribute: str) -> Factory:
     """`attribute` of a module or of a `.py` file."""
     if source.startswith("pettingzoo.mpe"):
         raise _outdated(source)
@@ -159,7 +159,8 @@ def load_object(source: str, attribute: str) -> Any:
         found = getattr(found, name)
     if not callable(found):
         raise MarlError(f"{source}:{attribute} is not a function or a class")
-    return found
+    function: Factory = found
+    return function
 
 
 def known_ids() -> list[str]:

@@ -31,7 +31,9 @@ def entries(kind: type[Settings]) -> Iterator[Entry]:
     """The settings that `kind` itself defines."""
     for name in (name for name in kind.__annotations__ if name in kind.model_fields):
         field = kind.model_fields[name]
-        default = "chosen" if name in kind.chosen else json.dumps(field.default, separators=",:")
+        default = (
+            "chosen" if name in kind.chosen else json.dumps(field.default, separators=(",", ":"))
+        )
         limits = [
             f"{sign} {getattr(rule, key):,}"
             for rule in field.metadata

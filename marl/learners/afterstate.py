@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from marl.learners.learner import Learner
 from marl.learners.optimiser import Optimiser
 from marl.learners.players import Player
 from marl.learners.settings import AfterstateSettings
-from marl.learners.targets import td_target
+from marl.learners.targets import chance, td_target
 from marl.networks.policies import AfterstateNet
 from marl.replay.sampling import Sample
 
@@ -19,18 +20,25 @@ class Afterstate(Learner[AfterstateSettings, AfterstateNet]):
         self.optimisers = {"value": Optimiser([net.mlp], [target.mlp], s.lr, s)}
 
     def learn(self, sample: Sample) -> None:
-        now, later = self.views(sample)
-        assert now.candidates and later.candidates
+        replay, group = self.replay, self.group
+        later = replay.view(group, sample.next_rows, sample.next_acting, self.history)
+        assert later.candidates
         with torch.no_grad():
             # As in double DQN, the online network chooses and the target values.
             best = self.net.best(later)
             next_values = torch.zeros_like(sample.returns)
-            next_values[best >= 0] = self.target(later.candidates.features[best[best >= 0]])
+            next_values[best >= 0] = self.value(
+                self.target(later.candidates.features[best[best >= 0]])
+            )
             targets = td_target(sample.returns, sample.discounts, next_values)
 
-        features, owners, actions = now.candidates
-        taken = actions == self.replay.actions(self.group, sample.rows).view(-1)[owners]
+        taken = replay.actions(group, sample.rows).cpu().numpy()
+        ring = replay.rings[group.name]
+        features, owners, _ = ring.gather(sample.rows, sample.counted, replay.device, taken)
         values = targets.new_zeros(targets.numel()).index_put(
-            (owners[taken],), self.net(features[taken])
+            (owners,), self.value(self.net(features))
         )
         self.fit([values.view_as(targets)], targets, sample, "value")
+
+    def value(self, output: Tensor) -> Tensor:
+        return chance(output) if self.settings.win_chance else output

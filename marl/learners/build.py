@@ -25,7 +25,7 @@ LEARNERS: dict[str, type[Learner[Any, Any]]] = {
 def blueprint(
     settings: LearnerSettings, practice: bool, encoder: str | None, afterstate_features: int
 ) -> Blueprint:
-    common = settings.model_dump(include={"hidden", "layer_norm"})
+    common = settings.model_dump(include={"hidden", "layer_norm", "win_chance"})
     if not isinstance(settings, PerceiverSettings):
         return Blueprint(kind="afterstate", afterstate_features=afterstate_features, **common)
     return Blueprint(
@@ -43,5 +43,5 @@ def make_learner(
     net: PolicyNet, settings: LearnerSettings, replay: Replay, rng: np.random.Generator
 ) -> Learner[Any, Any]:
     faster = (kind for kind in (FastActorCritic, FastDQN) if kind.suits(net, replay))
-    kind = next(faster, LEARNERS[net.plan.kind])
+    kind: type[Learner[Any, Any]] = next(faster, LEARNERS[net.plan.kind])
     return kind(net.to(replay.device), settings, replay, rng)

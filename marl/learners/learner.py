@@ -64,7 +64,8 @@ class Learner(ABC, Generic[S, N]):
         if self.updates % CALIBRATE_EVERY == 0:
             self.net.calibrate(self.views(sample)[0])
         self.updates += 1
-        self.learn(sample)
+        with np.errstate(all="ignore"):  # `note` reports an overflow, once
+            self.learn(sample)
         for optimiser in self.optimisers.values():
             optimiser.follow(self.updates)
 
@@ -81,7 +82,9 @@ class Learner(ABC, Generic[S, N]):
 
     def review(self, sample: Sample, values: Array, targets: Array) -> None:
         self.sampler.report(sample, values - targets)
-        self.note("mean_q", float(values[sample.counted].mean()))
+        self.note(
+            "mean_q", float(np.vdot(values, sample.counted)) / np.count_nonzero(sample.counted)
+        )
 
     def minimise(self, name: str, loss: Tensor, *networks: str) -> None:
         self.note(name, loss.item())

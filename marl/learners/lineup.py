@@ -38,7 +38,8 @@ class Seating:
         slots = self.group.slots
         if step.first.any():
             self.depth[:, step.first] = self.holding[:, step.first] = 0
-        deciding = acting = step.acting[:, slots].T & self.seats
+        acting: Array = step.acting[:, slots].T & self.seats
+        deciding = acting
         if self.player.repeat > 1:
             deciding = acting & ((self.holding == 0) | ~self._still_legal(step))
             self.holding[deciding] = self.player.repeat
@@ -54,18 +55,19 @@ class Seating:
 
     def view(self, step: Step, acting: Array) -> View:
         def tensor(array: Array) -> torch.Tensor:
-            return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+            return torch.from_numpy(array).to(self.device)
 
         name, (agents, worlds) = self.group.name, acting.shape
-        rows = self.history if self.history.size else self._rows(step)[:, :, None]
+        rows = self._rows(step)[:, :, None] if self.player.history == 1 else self.history
         view = View(widen(tensor(rows), self.sees), tensor(self.depth), tensor(acting))
         if name in step.masks:
             view.masks = tensor(step.masks[name].swapaxes(0, 1))
         if name in step.afterstates:
             movers, actions = legal_moves(step, self.group)
             owners = movers % agents * worlds + movers // agents
-            mine = np.flatnonzero(acting.ravel()[owners])
-            moves = step.afterstates[name].take(mine, axis=0), owners[mine], actions[mine]
+            moves = step.afterstates[name], owners, actions
+            if not (mine := acting.ravel()[owners]).all():
+                moves = moves[0][mine], owners[mine], actions[mine]
             view.candidates = Candidates(*map(tensor, moves))
         return view
 
@@ -90,8 +92,7 @@ class Seating:
             return np.ones_like(self.seats)
         options = self.does.firsts + self.actions[..., : len(self.does.choices)].astype(int)
         masks = step.masks[self.group.name].swapaxes(0, 1)
-        legal: Array = np.take_along_axis(masks, options, -1).all(-1)
-        return legal
+        return np.asarray(np.take_along_axis(masks, options, -1).all(-1))
 
 
 class Moves(NamedTuple):

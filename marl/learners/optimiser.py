@@ -63,7 +63,7 @@ class Optimiser:
     def _begin(self, lr: Schedule) -> None:
         self.lr, self.steps = lr, 0
         self.gradient, mean, square = (torch.zeros_like(self.flat) for _ in range(3))
-        self.mean, self.square = raw(mean), raw(square)
+        self.slope, self.mean, self.square = raw(self.gradient), raw(mean), raw(square)
         pairs = zip(
             parts(self.gradient, self.parameters), parts(mean, self.parameters), strict=True
         )
@@ -72,7 +72,7 @@ class Optimiser:
 
     def step(self, progress: float) -> None:
         """Follows `gradient`, which it uses up."""
-        settings, lr, gradient = self.settings, rate(self.lr, progress), raw(self.gradient)
+        settings, lr, gradient = self.settings, rate(self.lr, progress), self.slope
         momentum, memory = MOMENTUM[settings.optimizer], MEMORY[settings.optimizer]
         self.steps += 1
         if settings.grad_clip:
@@ -93,6 +93,8 @@ class Optimiser:
 
     def follow(self, updates: int) -> None:
         """Moves the targets after the learner's update number `updates`."""
+        if not self.parameters:
+            return
         if self.settings.target == "soft":
             _blend(self.target, self.weights, self.settings.tau)
         elif self.settings.target == "none" or updates % self.settings.target_every == 0:

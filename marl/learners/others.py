@@ -15,6 +15,7 @@ from marl.networks.policies import Perceiver
 from marl.networks.stacked import Crew
 from marl.replay.buffer import Replay
 from marl.replay.sampling import Sample
+from marl.replay.view import View
 from marl_envs.batch import Group
 
 CALIBRATION_ROWS = 100_000  # after which the statistics kept here are left alone
@@ -53,7 +54,6 @@ class Others:
             self.owned.append(self.state)
             self.shapes.append((1, replay.contents.state))
 
-    @torch.no_grad()
     def now(self, sample: Sample) -> list[Tensor]:
         """With the actions that were taken."""
         found = []
@@ -62,7 +62,7 @@ class Others:
             if encoder in self.owned and _unsettled(encoder.normaliser):
                 encoder.calibrate(view)
             action = head.vector(self.replay.actions(group, sample.rows))
-            found.append(torch.cat([encoder(view)[:, :, -1], action * view.acting[..., None]], -1))
+            found.append(_beside(encoder, view, action))
         if self.state:
             states = self.replay.read("state", sample.rows)
             if _unsettled(self.state):
@@ -76,10 +76,15 @@ class Others:
         for group, head, _, encoder, policy in self.peers:
             view = self.replay.view(group, sample.next_rows, sample.next_acting, policy.history)
             action = smooth(head, self.replay.tensor(policy.act(view)))
-            found.append(torch.cat([encoder(view)[:, :, -1], action * view.acting[..., None]], -1))
+            found.append(_beside(encoder, view, action))
         if self.state:
             found.append(self.state(self.replay.read("state", sample.next_rows))[None])
         return found
+
+
+@torch.no_grad()
+def _beside(encoder: Encoder, view: View, action: Tensor) -> Tensor:
+    return torch.cat([encoder(view)[:, :, -1], action * view.acting[..., None]], -1)
 
 
 def _unsettled(normaliser: Normaliser) -> bool:

@@ -22,6 +22,7 @@ class LearnerSettings(Settings):
 
     chosen = frozenset(
         {"gamma", "n_step", "batch_size", "hidden", "update_every", "reward_scale", "lr"}
+        | {"optimizer", "epsilon"}
     )
 
     gamma: float = Field(0.99, ge=0, le=1)
@@ -105,6 +106,8 @@ class AfterstateSettings(LearnerSettings):
 
     share_weights: Literal[True] = True
     """Afterstates are seen from the mover's seat, so one network always serves the group."""
+    win_chance: bool = False
+    """Returns lie between 0 and 1, so learn their log-odds, by cross-entropy."""
 
 
 class DDPGSettings(PerceiverSettings):

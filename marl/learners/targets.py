@@ -26,3 +26,8 @@ def td_loss(values: Tensor, targets: Tensor, weights: Tensor, kind: str) -> Tens
 def smoothed(actions: Tensor, noise: Tensor, clip: float) -> Tensor:
     """TD3's target smoothing, for values in [-1, 1]."""
     return (actions + noise.clamp(-clip, clip)).clamp(-1, 1)
+
+
+def chance(log_odds: Tensor) -> Tensor:
+    """A sigmoid with a slope of 1, through which the squared loss has cross-entropy's gradient."""
+    return log_odds.sigmoid().detach() + (log_odds - log_odds.detach())

@@ -20,8 +20,11 @@ class Blueprint(BaseModel):
     embedding: int = 0  # width of a learnt layer on vector observations
     encoder: str | None = None  # the name of the user's class; never imported
     afterstate_features: int = 0
+    win_chance: bool = False
 
     @property
     def history(self) -> int:
         """How many of an agent's latest observations it reads."""
+        if self.kind == "afterstate":
+            return 0
         return max(self.burn_in + self.window, 1) + self.frame_stack - 1

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from marl.networks.head import ILLEGAL, Head
 from marl.networks.stacked import MLP, Crew, Latest, Memory
 from marl.replay.view import Candidates, View
 from marl_envs.batch import Array, Group
+from marl_envs.compiled import kernel
 
 
 def memory_for(crew: Crew, inputs: int, plan: Blueprint) -> Memory | Latest:
@@ -130,17 +132,9 @@ class AfterstateNet(PolicyNet):
     def best(self, view: View) -> Tensor:
         """The candidate `[agent, batch]` with the highest value, or -1 where there is none."""
         features, owners, _ = self._candidates(view)
-        # An only move needs no judging, and most moves in a board game are forced.
-        contested = torch.bincount(owners)[owners] > 1
-        values = features.new_zeros(len(owners))
-        values[contested] = self(features[contested])
-        cells = view.acting.numel()
-        highest = values.new_full((cells,), -torch.inf).scatter_reduce_(0, owners, values, "amax")
-        winners = torch.arange(len(owners), device=owners.device).where(
-            values >= highest[owners], -1
-        )
-        best = owners.new_full((cells,), -1).scatter_reduce_(0, owners, winners, "amax")
-        return best.view_as(view.acting)
+        best = np.full(view.acting.shape, -1)
+        _best_of_each(self(features).cpu().numpy(), owners.cpu().numpy(), best.reshape(-1))
+        return torch.from_numpy(best).to(owners.device)
 
     def greedy(self, view: View) -> Tensor:
         actions = self._candidates(view).actions
@@ -150,7 +144,7 @@ class AfterstateNet(PolicyNet):
         features, owners, actions = self._candidates(view)
         scores = features.new_full((view.acting.numel(), self.head.options), ILLEGAL)
         scores[owners, actions] = self(features)
-        return scores.unflatten(0, view.acting.shape)
+        return scores.view(*view.acting.shape, -1)
 
     def calibrate(self, view: View) -> None:
         self.normaliser.calibrate(self._candidates(view).features)
@@ -163,6 +157,13 @@ class AfterstateNet(PolicyNet):
                 "make the environment with afterstates=True, and pass its infos"
             )
         return view.candidates
+
+
+@kernel
+def _best_of_each(values: Array, owners: Array, best: Array) -> None:
+    for move, owner in enumerate(owners):
+        if best[owner] < 0 or values[move] > values[best[owner]]:
+            best[owner] = move
 
 
 def dueling(value: Tensor, advantages: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,9 @@ class Contents:
         return found
 
     def row_bytes(self, batch: Batch) -> int:
-        total = sum(np.prod(shape) * kind.itemsize for shape, kind in self.columns(batch).values())
+        total: float = sum(
+            prod(shape) * kind.itemsize for shape, kind in self.columns(batch).values()
+        )
         for width, moves in self.afterstates.values():
             total += 4 * (width + 1) * moves * SPARE_MOVES + 12 * len(batch.agents)
         return ceil(total) + 13 * len(batch.agents) + 8
@@ -127,7 +129,9 @@ class Replay:
     def view(self, group: Group, rows: Array, acting: Array, history: int) -> View:
         """What `group` saw on `rows`, where `acting` is `[batch, slot]`."""
         name, acting = group.name, np.ascontiguousarray(acting[:, group.slots].T)
-        cells, depth = links.recall(self.links, rows, group.slots.start, group.size, history)
+        cells, depth = links.recall(
+            self.links, rows, group.slots.start, group.size, max(history, 1)
+        )
         view = View(torch.empty(0), self.tensor(depth), self.tensor(acting))
         if name in self.contents.observed:
             view.observations = widen(self.read(f"observations.{name}", cells), self.sees[name])

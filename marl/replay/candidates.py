@@ -18,6 +18,15 @@ def legal_moves(step: Step, group: Group) -> tuple[Array, Array]:
     return movers[mover], action
 
 
+def _write_round(ring: Array, written: int, values: Array) -> None:
+    """Writes after the `written` entries so far, going round the ring as often as needed."""
+    while len(values):
+        place = written % len(ring)
+        part, values = np.split(values, [len(ring) - place])
+        ring[place : place + len(part)] = part
+        written += len(part)
+
+
 class CandidateRing:
     def __init__(self, group: Group, rows: int, capacity: int, width: int) -> None:
         self.group = group
@@ -34,19 +43,24 @@ class CandidateRing:
         self.counts[rows] = counts.reshape(-1, self.group.size)
         self.starts[rows] = (self.written + counts.cumsum() - counts).reshape(-1, self.group.size)
         if len(actions):
-            places = (self.written + np.arange(len(actions))) % len(self.actions)
-            self.features[places], self.actions[places] = step.afterstates[self.group.name], actions
+            _write_round(self.features, self.written, step.afterstates[self.group.name])
+            _write_round(self.actions, self.written, actions)
             self.written += len(actions)
 
     def holds(self, row: int) -> bool:
         return bool(self.starts[row, 0] >= self.written - len(self.actions))
 
-    def gather(self, rows: Array, acting: Array, device: torch.device) -> Candidates:
-        """The moves of the agents that are `acting` (`[agent, batch]`) on `rows`."""
+    def gather(
+        self, rows: Array, acting: Array, device: torch.device, taken: Array | None = None
+    ) -> Candidates:
+        """The moves of those `acting` on `rows`, or only those `taken`; both `[agent, batch]`."""
         counts = (self.counts[rows].T * acting).ravel()
         owners = np.repeat(np.arange(len(counts)), counts)
         shifts = self.starts[rows].T.ravel() - (counts.cumsum() - counts)
         places = (shifts[owners] + np.arange(len(owners))) % len(self.actions)
+        if taken is not None:
+            kept = self.actions[places] == taken.ravel()[owners]
+            owners, places = owners[kept], places[kept]
         found = self.features.take(places, axis=0), owners, self.actions[places]
         return Candidates(*(torch.from_numpy(array).to(device) for array in found))
 

@@ -34,7 +34,7 @@ class Acting(nn.Module):
         self.starts = torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *starts]))
         codec = self.codec
         boxes = [part.space for part in codec.parts if part.start is None]
-        rounded = [box.dtype.kind != "f" for box in boxes for _ in np.ndindex(box.shape)]
+        rounded = [box.dtype.kind != "f" for box in boxes for _ in np.ndindex(box.shape or ())]
         terms = [codec.centre, codec.half, codec.slope, codec.shift, rounded]
         self.terms = torch.from_numpy(np.array(terms, np.float32))
 
@@ -145,7 +145,7 @@ def _trial(
         for _ in range(net.repeat):
             actions = policy.act(observations, infos)
     window = sees.widen(stored)[:, np.maximum(np.arange(depth - net.history, depth), 0)]
-    inputs = {"observations": window[None].astype(np.float32)}
+    inputs: dict[str, Array] = {"observations": window[None].astype(np.float32)}
     inputs |= {"masks": masks[None]} if does.options else {}
     inputs |= {"depth": np.full((1, group.size), depth)} if net.plan.window else {}
     expected = np.stack([does.encode(actions[agent]) for agent in group.agents])

@@ -165,7 +165,7 @@ def _introduction(plan: Plan, folder: Folder) -> str:
     algo = config.algo
     who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
     budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
-    chosen = " ".join(f"{k}={json.dumps(v, separators=',:')}" for k, v in plan.chosen.items())
+    chosen = " ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in plan.chosen.items())
     lines = (
         textwrap.wrap(f"Chosen for you: {chosen}", 100, subsequent_indent="  ") if chosen else []
     )

@@ -93,7 +93,7 @@ class Task:
             every *= 2 if costly else 1
         # Random play may end at once where good play lasts, unless a time limit ended it.
         brief = self.survey.time_limited and episode is not None and episode <= 50
-        size = self.survey.reward_size
+        size, stray = self.survey.reward_size, round(min(2 / (episode or 100), 0.3), 3)
         wide = sees.size - sees.pixels > 12 or ActionCodec(group.action_space).options > 8
         return {
             "gamma": 0.9 if brief else 0.99,
@@ -102,6 +102,9 @@ class Task:
             "hidden": [128, 128] if wide else [64, 64],
             "update_every": every,
             "lr": line(5e-4, 1e-4) if self.pictures else line(2e-3, 1e-4),
+            "optimizer": "adam" if costly else "soap",
+            # A rival may play anything, so keep meeting odd positions: two random moves a game.
+            **({"epsilon": line(1, stray, until=0.4)} if self.batch.turn_based else {}),
             "reward_scale": 1.0 if 0.03 <= size <= 3 else 10.0 ** -round(log10(size)),
             "critic": "pooled" if len(self.batch.agents) > MANY_AGENTS else "joint",
         }

@@ -51,14 +51,11 @@ class Episodes:
 
     def winners(self, teams: Array) -> Array:
         """Bool `[episode, team]` from `[team, slot]`: by `won`, else the one highest return."""
-        won: Array
         if "won" in self.stats:
-            won = (self.stats["won"] > 0) @ teams.T
-            return won
+            return np.asarray((self.stats["won"] > 0) @ teams.T)
         means = self.returns @ teams.T / teams.sum(1)
         top = means == means.max(1, keepdims=True)
-        won = top & (top.sum(1, keepdims=True) == 1)
-        return won
+        return np.asarray(top & (top.sum(1, keepdims=True) == 1))
 
 
 def team_seats(batch: Batch, teams: Sequence[Sequence[str]] | None = None) -> Array:

@@ -68,14 +68,14 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
         guesses = task.learner(group, validate(kind, given).model_dump())
         chosen[group.name] = {k: v for k, v in guesses.items() if k in kind.chosen - given.keys()}
         if given.get("init_from"):
-            given["init_from"] = full_name(given["init_from"])
+            given["init_from"] = full_name(str(given["init_from"]))
         learners[group.name] = validate(kind, chosen[group.name] | given)
 
     given = {
         k: v for layer in layers for k, v in layer[""].items() if k in RunSettings.model_fields
     }
     if given.get("opponent"):
-        given["opponent"] = full_name(given["opponent"])
+        given["opponent"] = full_name(str(given["opponent"]))
     guesses = task.run(validate(RunSettings, given).model_dump())
     trained = {agent for g in batch.groups if g.name in learners for agent in g.agents}
     guesses["competitive"] = sum(bool(trained & set(team)) for team in batch.teams) > 1
@@ -237,7 +237,7 @@ def _collapsed(algos: dict[str, str]) -> str | dict[str, str]:
 
 def _flat(by_group: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """One key where all the groups that have a setting agree, and `GROUP.key` elsewhere."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key in dict.fromkeys(key for settings in by_group.values() for key in settings):
         values = {group: s[key] for group, s in by_group.items() if key in s}
         first = next(iter(values.values()))

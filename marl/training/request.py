@@ -61,7 +61,7 @@ def make_request(
         "seconds": DEFAULT_SECONDS if steps is None and seconds is None else seconds,
         "schedule": saved.schedule if saved and not own_budget else None,
         "device": device or (saved.device if saved else "cpu"),
-        "encoder": encoder and getattr(encoder, "__name__", "encoder"),
+        "encoder": getattr(encoder, "__name__", "encoder") if encoder else None,
     }
     config = validate(Config, given, "argument")
     return Request(name, recipe, config, base.settings, algo is not None, encoder, source)

@@ -22,12 +22,28 @@ def gather(
 
 
 @kernel
-def activate(x: Array, bias: Array) -> None:
-    """x = relu(x + bias), with one bias for each entry of the first axis."""
+def activate(x: Array, bias: Array, floor: float) -> None:
+    """x = max(x + bias, floor), with one bias for each entry of the first axis."""
+    least = np.float32(floor)
     for agent in range(x.shape[0]):
         for row in range(x.shape[1]):
             for unit in range(x.shape[2]):
-                x[agent, row, unit] = max(x[agent, row, unit] + bias[agent, 0, unit], np.float32(0))
+                value = x[agent, row, unit] + bias[agent, 0, unit]
+                x[agent, row, unit] = least if value < least else value
+
+
+@kernel
+def sum_of_others(x: Array) -> None:
+    """x = x.sum(0) - x."""
+    total = np.empty(x.shape[2], np.float32)
+    for row in range(x.shape[1]):
+        total[:] = 0
+        for agent in range(x.shape[0]):
+            for unit in range(x.shape[2]):
+                total[unit] += x[agent, row, unit]
+        for agent in range(x.shape[0]):
+            for unit in range(x.shape[2]):
+                x[agent, row, unit] = total[unit] - x[agent, row, unit]
 
 
 @kernel

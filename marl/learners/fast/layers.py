@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from marl.learners.fast.kernels import activate, deactivate, fan_out
+from marl.learners.fast.kernels import activate, deactivate, fan_out, sum_of_others
 from marl.learners.optimiser import Optimiser, parts
 from marl.networks.critic import Critic, JointContext, PooledContext
 from marl.networks.stacked import MLP, Linear
@@ -36,10 +36,7 @@ class Layer:
         if context is not None:
             y += context
         self.y = _stacked(y, self.bias.value)
-        if self.relu:
-            activate(self.y, self.bias.value)
-        else:
-            self.y += self.bias.value
+        activate(self.y, self.bias.value, 0.0 if self.relu else -np.inf)
         return y
 
     def backward(self, slope: Array, train: bool) -> None:
@@ -89,27 +86,26 @@ class Joint:
 
     def forward(self, groups: Sequence[Array]) -> Array:
         weight, own = self.weight.value, groups[0]
-        self.own, self.rest = own, _side_by_side(groups[self.shared :])
         if not self.shared:
-            context: Array = self.rest @ (weight * self.others)
-            return context
-        terms = own @ weight[0, : self.mates].reshape(len(own), own.shape[2], -1)
-        total = terms.sum(0)
-        if self.rest.size:
-            total += self.rest @ weight[0, self.mates :]
-        context = np.subtract(total, terms, out=terms)
+            self.joint = _side_by_side(groups)
+            return np.asarray(self.joint @ (weight * self.others))
+        self.own, self.rest = own, _side_by_side(groups[1:]) if groups[1:] else None
+        context: Array = own @ weight[0, : self.mates].reshape(len(own), own.shape[2], -1)
+        sum_of_others(context)
+        if self.rest is not None:
+            context += self.rest @ weight[0, self.mates :]
         return context
 
     def backward(self, slope: Array) -> None:
         found = self.weight.slope
         if not self.shared:
-            np.matmul(self.rest.T, slope, out=found)
+            np.matmul(self.joint.T, slope, out=found)
             found *= self.others
             return
-        total = slope.sum(0)
-        found[0, : self.mates] = (self.own.mT @ (total - slope)).reshape(self.mates, -1)
-        if self.rest.size:
-            found[0, self.mates :] = self.rest.T @ total
+        if self.rest is not None:
+            found[0, self.mates :] = self.rest.T @ slope.sum(0)
+        sum_of_others(slope)  # it is its own transpose
+        found[0, : self.mates] = (self.own.mT @ slope).reshape(self.mates, -1)
 
 
 class Pooled:
@@ -126,7 +122,7 @@ class Pooled:
     def backward(self, slope: Array) -> None:
         self.out.backward(slope, train=True)
         own, *rest = np.split(self.out.input_slope(slope), len(self.sizes), -1)
-        self.embeddings[0].backward(_mean_of_mates(own), train=True)  # it is its own transpose
+        self.embeddings[0].backward(_mean_of_mates(own), train=True)
         for layer, size, part in zip(self.embeddings[1:], self.sizes[1:], rest, strict=True):
             layer.backward(np.repeat(part.sum(0, keepdims=True) / size, size, 0), train=True)
 
@@ -170,9 +166,10 @@ def _stacked(x: Array, like: Array) -> Array:
 
 
 def _side_by_side(groups: Sequence[Array]) -> Array:
-    return np.concatenate([agent for x in groups for agent in x] or [np.empty((0, 0))], 1)
+    return np.concatenate([agent for x in groups for agent in x], 1)
 
 
 def _mean_of_mates(x: Array) -> Array:
-    mean: Array = (x.sum(0) - x) / max(len(x) - 1, 1)
+    mean: Array = np.ascontiguousarray(x / max(len(x) - 1, 1))
+    sum_of_others(mean)
     return mean

@@ -1,0 +1,204 @@
+"""Trains the scenarios and scores them beside random play and the bots.
+
+    python benchmarks/learning.py [NAME ...]
+
+A NAME is a page (`tag`), whose table goes to `results/scores/`, or `run:NAME`, which only trains.
+Runs are kept in `results/runs/learning/` and reused: delete them to measure afresh.
+`--ship` also copies each page's first run to `results/policies/`.
+"""
+
+import argparse
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+import marl
+from marl.adapters.batches import open_batch
+from marl.runs.folder import Folder
+from marl.training.episodes import play
+from marl.training.evaluation import Subject, score, seat, worlds_for
+from marl.training.opponents import Bench
+from marl.training.torch_state import torch_threads
+
+RESULTS = Path(__file__).parents[1] / "results"
+FOLDER = RESULTS / "runs" / "learning"
+SEED = 12345  # of the scoring episodes, which no run has seen
+DISCRETE = {"env_args": {"continuous_actions": False}}
+
+# The arguments of `marl.train`. A run that is not listed is the scenario of that name.
+RUNS: dict[str, dict[str, Any]] = {
+    "spread-separate": {"target": "spread", "seconds": 120, "settings": {"share_weights": False}},
+    "spread-discrete": {"target": "spread", "seconds": 120, **DISCRETE},
+    "spread-ddpg": {"target": "spread", "seconds": 120, "algo": "ddpg"},
+    "spread-dqn": {"target": "spread", "seconds": 120, "algo": "dqn", **DISCRETE},
+    "speaker_listener-ddpg": {"target": "speaker_listener", "algo": "ddpg"},
+    "tag-chase": {"target": "tag", "algo": {"agent": FOLDER / "tag"}, "seed": 1},
+    "flappy_pixels-cold": {"target": "flappy_pixels", "settings": {"practice_steps": 0}},
+    **{
+        f"settlers-{algo}": {
+            "target": "marl/settlers-v0",
+            "algo": algo,
+            "seconds": 600,
+            "settings": {"n_step": 8, "gamma": 0.997, "batch_size": 64, "evaluations": 2},
+        }
+        for algo in ("dqn", "maddpg")
+    },
+    **{
+        f"{n}-{seed}": {"target": n, "seed": seed}
+        for n in ("pendulum", "cartpole")
+        for seed in range(3)
+    },
+}
+
+
+@dataclass
+class Row:
+    """`run` names the environment, and plays every group that `players` leaves out."""
+
+    label: str
+    run: str
+    players: dict[str, str] = field(default_factory=dict)  # by group, or "*" for all
+    against: str | None = None  # for one team in turn against this player
+    env_args: dict[str, Any] = field(default_factory=dict)
+    episodes: int = 2000
+
+
+def baselines(run: str, note: str = "", **more: Any) -> list[Row]:
+    players = {"Random": "random", "Bot": "scripted"}
+    return [Row(label + note, run, {"*": name}, **more) for label, name in players.items()]
+
+
+def contest(run: str, side: str, *groups: str) -> list[Row]:
+    """Self-play, then each side against the other's bot. `groups` make up `side`."""
+    bots = dict.fromkeys(groups, "scripted")
+    return [
+        Row("Trained, both sides", run),
+        Row(f"Trained {side}, against the bot", run, {"*": "scripted"} | dict.fromkeys(groups, "")),
+        Row(f"Bot {side}, against the trained", run, bots),
+        *baselines(run, ", both sides"),
+    ]
+
+
+GENERATED: dict[str, Any] = {"env_args": {"track": "random"}, "episodes": 200}
+PAGES = {
+    "spread": [
+        Row("MADDPG", "spread"),
+        Row("MADDPG, separate weights", "spread-separate"),
+        Row("Independent DDPG", "spread-ddpg"),
+        *baselines("spread"),
+        Row("MADDPG, discrete", "spread-discrete"),
+        Row("Independent DQN, discrete", "spread-dqn"),
+        *baselines("spread-dqn", ", discrete"),
+    ],
+    "speaker_listener": [
+        Row("MADDPG", "speaker_listener"),
+        Row("Independent DDPG", "speaker_listener-ddpg"),
+        *baselines("speaker_listener"),
+    ],
+    "tag": [
+        *contest("tag", "predators", "adversary"),
+        Row("Random predators, against the trained", "tag", {"adversary": "random"}),
+        Row("New MADDPG predators, against the trained", "tag-chase"),
+    ],
+    "adversary": contest("adversary", "agents", "agent"),
+    "push": contest("push", "agent", "agent"),
+    "crypto": contest("crypto", "Alice and Bob", "alice", "bob"),
+    "tennis": [Row("MADDPG", "tennis", episodes=1000), *baselines("tennis", episodes=1000)],
+    "racing": [
+        Row("Trained", "racing", episodes=200),
+        *baselines("racing", episodes=200),
+        Row("Trained, on unseen generated tracks", "racing", **GENERATED),
+        Row("Bot, on generated tracks", "racing", {"*": "scripted"}, **GENERATED),
+    ],
+    "flappy": [
+        Row("DQN on vectors", "flappy", episodes=500),
+        Row("DQN on pixels, with practice", "flappy_pixels", episodes=100),
+        Row("DQN on pixels, without practice", "flappy_pixels-cold", episodes=100),
+        *baselines("flappy", episodes=500),
+    ],
+    "settlers": [
+        Row(f"{label}, against three {rivals}", run, players, against, episodes=episodes)
+        for label, run, players, episodes in [
+            ("Afterstate", "settlers", {}, 4000),
+            ("DQN", "settlers-dqn", {}, 1000),
+            ("MADDPG", "settlers-maddpg", {}, 1000),
+            ("Bot", "settlers-dqn", {"*": "scripted"}, 1000),
+        ]
+        for rivals, against in [("bots", "scripted"), ("random players", "random")]
+    ],
+    **{
+        name: [Row(f"Seed {seed}", f"{name}-{seed}", episodes=200) for seed in range(3)]
+        for name in ("pendulum", "cartpole")
+    },
+}
+
+
+def trained(name: str) -> Folder:
+    folder = Folder(FOLDER / name)
+    if folder.config.exists():
+        marl.resume(folder.path, quiet=True)
+    else:
+        print(f"Training {name}", flush=True)
+        marl.train(**RUNS.get(name, {"target": name}), out=folder.path, quiet=True)
+    return folder
+
+
+def measure(row: Row) -> dict[str, Any]:
+    folder = trained(row.run)
+    subject = Subject.open(folder.path, env_args=row.env_args)
+    worlds = worlds_for(subject.recipe, row.episodes, teams=4 if row.against else 1)
+    with open_batch(subject.recipe, worlds) as batch, torch_threads(1):
+        bench = subject.bench(batch)
+        if row.against:
+            source = row.players.get("*") or subject.snapshot
+            result = score(bench, source, row.episodes, SEED, subject.limit, row.against)
+            figures = {"win_rate": result["win_rate"]} | result["stats"]
+        else:
+            figures = _by_group(bench, subject, row)
+    last = folder.read_metrics()[-1]
+    untrained = row.players.keys() == {"*"}
+    budget = {} if untrained else {"seconds": round(last["seconds"]), "steps": last["steps"]}
+    return {"label": row.label, "episodes": row.episodes, **budget, "figures": figures}
+
+
+def _by_group(bench: Bench, subject: Subject, row: Row) -> dict[str, float]:
+    batch, sides = bench.batch, []
+    for group in batch.groups:
+        seats = np.zeros((batch.worlds, len(batch.agents)), bool)
+        seats[:, group.slots] = True
+        sides.append((row.players.get(group.name, row.players.get("*")) or subject.snapshot, seats))
+    played = play(batch, seat(bench, sides, SEED), row.episodes, SEED, subject.limit)
+    figures = {f"return/{g.name}": float(played.returns[:, g.slots].mean()) for g in batch.groups}
+    for name, values in played.stats.items():
+        if np.isfinite(values).any():
+            figures[name] = fmean(values[np.isfinite(values)].tolist())
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", default=list(PAGES))
+    parser.add_argument("--ship", action="store_true")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        if name.startswith("run:"):
+            trained(name.removeprefix("run:"))
+            continue
+        rows = [measure(row) for row in PAGES[name]]
+        (RESULTS / "scores").mkdir(exist_ok=True)
+        (RESULTS / "scores" / f"{name}.json").write_text(json.dumps(rows, indent=1) + "\n")
+        for row in rows:
+            print(name, row["label"], {k: round(v, 3) for k, v in row["figures"].items()})
+        first = Folder(FOLDER / PAGES[name][0].run)
+        if arguments.ship and (env := first.read_config().env).startswith("marl/"):
+            shipped = RESULTS / "policies" / f"{env.removeprefix('marl/')}.safetensors"
+            shutil.copy(first.weights("best"), shipped)
+
+
+if __name__ == "__main__":
+    main()

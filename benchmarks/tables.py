@@ -1,0 +1,84 @@
+"""Rewrites the generated parts of the docs, from the settings' definitions and `results/`.
+
+A part lies between `<!-- NAME -->` and `<!-- /NAME -->`. With `--check`, nothing is written and
+the exit code says whether any is out of date.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from speed_parts.results import markdown
+
+from marl.cli.reference import as_markdown
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "results"
+PART = re.compile(r"(<!-- ([\w: -]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [
+        columns,
+        ["---"] * len(columns),
+        *([cell(r.get(c, "")) for c in columns] for r in rows),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def scores(page: str, *shown: str) -> str:
+    """With the figures named in `shown`, or else all of them."""
+    rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+    return table(
+        [
+            {"Player": row["label"]}
+            | {f"`{k}`": v for k, v in row["figures"].items() if not shown or k in shown}
+            | {"Training": f"{row['seconds']} s, {row['steps']:,} steps" if "steps" in row else ""}
+            | {"Episodes": row["episodes"]}
+            for row in rows
+        ]
+    )
+
+
+def families() -> str:
+    names = {"algo": "Algorithm", "steps": "Steps", "peak_gb": "Peak GB", "error": "Fails with"}
+    rows = json.loads((RESULTS / "families.json").read_text()).items()
+    return table(
+        [
+            {"Environment": f"`{env}`"} | {n: row[k] for k, n in names.items() if k in row}
+            for env, row in rows
+        ]
+    )
+
+
+def speed(part: str) -> str:
+    text = markdown(part, json.loads((RESULTS / "speed.json").read_text())[part])
+    return text.strip().partition("\n")[2].strip() + "\n"  # without its heading
+
+
+MAKERS = {"settings": as_markdown, "scores": scores, "families": families, "speed": speed}
+
+
+def fill(found: re.Match[str]) -> str:
+    maker, *arguments = found[2].split()
+    return found[1] + MAKERS[maker](*arguments) + found[3]
+
+
+if __name__ == "__main__":
+    stale = []
+    for path in [*ROOT.glob("docs/**/*.md"), *RESULTS.glob("*.md")]:
+        before = path.read_text(encoding="utf-8")
+        if (after := PART.sub(fill, before)) != before:
+            stale.append(str(path.relative_to(ROOT)))
+            if "--check" not in sys.argv:
+                path.write_text(after, encoding="utf-8")
+    if stale and "--check" in sys.argv:
+        sys.exit(f"Out of date, so run `make docs`: {', '.join(stale)}")

@@ -1,0 +1,169 @@
+"""The command, as a user types it."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import imageio.v3 as iio
+import pytest
+
+import toys
+from marl import bundle
+from marl.cli import main
+
+ROOT = Path(__file__).parents[1]
+QUICK = [word for k, v in toys.QUICK.items() for word in ("--set", f"{k}={json.dumps(v)}")]
+
+
+@pytest.fixture
+def marl(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+
+    def call(line, *more, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *more])
+        out, err = capfd.readouterr()
+        assert stop.value.code == code, err
+        return err if code else out
+
+    return call
+
+
+def test_train_eval_watch(marl):
+    out = marl("train spread --steps 200 --env-arg N=2 --out run", *QUICK)
+    assert all(words in out for words in ("steps/s", "left", "agent_1 -", "marl eval run"))
+    result = json.loads(marl("eval run --episodes 7 --json"))
+    assert (result["episodes"], list(result["returns"])) == (7, ["agent_0", "agent_1"])
+    assert "landmarks_covered" in result["stats"]
+    marl("watch run --video match.gif --frames 5")
+    assert iio.imread("match.gif").std() > 5
+    assert "already finished" in marl("resume run")
+
+
+def test_json_is_all_that_reaches_standard_output(marl):
+    target = f"{toys.__file__}:Faulty"
+    assert json.loads(marl(f"check {target} --json"))["steps_per_second"] > 0
+    marl(f"train {target} --steps 20 --out run", *QUICK)
+    assert json.loads(marl("eval run --episodes 2 --json"))["episodes"] == 2
+
+
+def test_ratings(marl):
+    marl("train marl/push-v0 --steps 20 --out run", *QUICK)
+    out = marl("eval run --ratings --episodes 20")
+    assert all(name in out for name in ("run", "scripted", "random"))
+
+
+def test_a_new_algorithm_drops_the_scenarios_other_settings(marl):
+    marl("train spread --algo dqn --env-arg continuous_actions=False --steps 20 --out run", *QUICK)
+    settings = json.loads(Path("run/config.json").read_text())["settings"]
+    assert "actor_delay" not in settings
+    assert settings["gamma"] == 0.85
+
+
+@pytest.mark.parametrize("name", bundle.scenarios())
+def test_every_scenario_trains(marl, name):
+    brief = "--set eval_max_steps=5 --set practice_steps=0 --set warmup_steps=8 --set workers=0"
+    marl(f"train {name} --steps 24 --out run", *QUICK, *brief.split(), "--set", "batch_size=2")
+    assert "value_loss/" in Path("run/metrics.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train spred", "try spread"),
+        ("train spread --algo madpg", "try maddpg"),
+        ("train spread --algo agnet=ddpg", "try agent"),
+        ("train spread --set gama=1", "try gamma"),
+        ("train spread --set gamma=2", "gamma=2: input should be less than or equal to 1"),
+        ("train spread --set gamma", "K=V"),
+        ("train spread --set lr=fast", "should be a number"),
+        ("train spread --set dueling=true", "does not apply to maddpg"),
+        ("train spread --set agent.num_envs=2", "whole run"),
+        ("train spread --set ou_mu=[1,2]", "2 values for 5"),
+        ("train spread --set opponent=random", "two teams"),
+        ("train spread --set num_envs=99999999", "65536"),
+        ("train spread --set replay_size=2000000000", "GB"),
+        ("train spread --set hidden=" + "[" * 5000, "nested deeper"),
+        ("train spread --algo dqn", "continuous"),
+        ("train spread --algo afterstate", "afterstates"),
+        ("train spread --algo random", "nothing to train"),
+        ("train spread --steps 0", "steps=0"),
+        ("train spread --steps 5 --seconds 5", "not both"),
+        ("train spread --device tpu", "try cpu"),
+        ("train spread --env-arg N=0", "N=0"),
+        ("train spread --env-arg curriculum=true", "mpe/simple_spread-v4"),
+        ("train classic/tictactoe-v3 --env-arg max_cycles=5", "max_cycles"),
+        ("train pettingzoo.mpe.simple_spread_v3", "mpe/simple_spread-v4"),
+        ("train pettingzoo.mpe.simple_spread_v3:parallel_env", "mpe/simple_spread-v4"),
+        ("train mpe/simple_tag-v3", "mpe/simple_tag-v4"),
+        ("train nothing.py:make", "no file"),
+        ("train nothing.here:make", "no module"),
+        (f"train {toys.__file__}:Quizz", "try Quiz"),
+        (f"train {toys.__file__}", "no Scenario"),
+        ("eval nowhere", "does not exist"),
+        ("resume .", "no config.json"),
+        ("watch marl/spread-v0 --video match.avi", ".mp4"),
+        ("play marl/spread-v0 --seat nobody", "agent_0"),
+    ],
+    ids=lambda text: text[:50],
+)
+def test_bad_input_gets_one_line(marl, line, words):
+    message = marl(line, code=2)
+    assert words in message
+    assert message.count("\n") == 1
+    assert not os.listdir()
+
+
+def test_a_missing_extra_gets_its_command(marl, monkeypatch):
+    monkeypatch.setitem(sys.modules, "supersuit", None)
+    assert "pip install '.[supersuit]'" in marl("train pistonball", code=2)
+
+
+@pytest.mark.parametrize("damage", [b"", b"\x08" + bytes(7) + b"not json"])
+def test_damaged_weights(marl, damage):
+    marl("train spread --steps 8 --out run", *QUICK)
+    Path("run/best.safetensors").write_bytes(damage)
+    assert "best.safetensors is damaged" in marl("eval run", code=2)
+
+
+def test_help_and_list_load_nothing_heavy():
+    script = """
+import sys
+from marl.cli import main
+for words in (["train", "--help"], ["list"]):
+    try: main(words)
+    except SystemExit: pass
+assert not {"torch", "numba", "pygame", "matplotlib", "scipy"} & sys.modules.keys()
+"""
+    out = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
+    assert all(
+        words in out.stdout for words in ("share_weights=true", "marl/tennis-v0", "pendulum")
+    )
+
+
+def test_a_scenario_runs_as_a_script_and_its_run_can_be_opened(marl):
+    script = ROOT / "scenarios" / "examples" / "meeting.py"
+    words = [sys.executable, script, "--steps", "20", "--seed", "3", "--out", "run", *QUICK]
+    subprocess.run(words, check=True, capture_output=True)
+    assert json.loads(Path("run/config.json").read_text())["seed"] == 3
+    assert "walker_0" in marl("eval run --episodes 2")
+
+
+def test_the_wheel_carries_the_scenarios_and_policies(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {name.split("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
+            "marl",
+            "marl_envs",
+        }
+    script = "from marl.bundle import *; print(scenarios()['tag'], shipped_policy('marl/tag-v0'))"
+    found = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
+    )
+    assert found.count(str(tmp_path / "site")) == 2

@@ -1,0 +1,47 @@
+"""`export` itself compares each file with `policy.act`; these choose what it must cope with."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import marl
+import toys
+from marl.runs.export import export
+
+
+def exported(tmp_path, target, algo, env_args=None, **settings):
+    with toys.looping(target, algo, env_args, 200, **settings) as loop:
+        loop.snapshot().save(tmp_path / "policy.safetensors")
+    (path,) = export(tmp_path / "policy.safetensors")
+    return onnxruntime.InferenceSession(path), marl.load(tmp_path / "policy.safetensors")
+
+
+def test_normalisation_and_limits_are_inside(tmp_path):
+    session, policy = exported(tmp_path, "Pendulum-v1", "ddpg", lr=0.05)
+    seen = np.random.default_rng(0).normal(0, 2, (5, 1, 1, 3)).astype(np.float32)
+    expected = [[policy.act({"agent_0": row[0, 0]})["agent_0"]] for row in seen]
+    assert session.run(None, {"observations": seen})[0] == pytest.approx(
+        np.array(expected), abs=1e-4
+    )
+
+
+def test_masks_are_inside(tmp_path):
+    session, _ = exported(tmp_path, toys.Forbidden, "dqn", dueling=True, share_weights=False)
+    masks = np.eye(3, dtype=bool)[[[0, 1], [2, 0], [1, 1]]]
+    (actions,) = session.run(
+        None, {"observations": np.zeros((3, 2, 1, 3), np.float32), "masks": masks}
+    )
+    assert actions[..., 0].tolist() == [[0, 1], [2, 0], [1, 1]]
+
+
+def test_pictures_memory_and_mixed_actions(tmp_path):
+    memory = {"recurrent": True, "window": 2, "burn_in": 0, "frame_stack": 2, "action_repeat": 2}
+    session, _ = exported(tmp_path, toys.Everything, "maddpg", **memory)
+    assert [given.name for given in session.get_inputs()] == ["observations", "masks", "depth"]
+
+
+def test_afterstates(tmp_path):
+    session, _ = exported(
+        tmp_path, "marl/settlers-v0", None, {"afterstates": True}, eval_max_steps=5
+    )
+    assert session.run(None, {"afterstates": np.zeros((1, 123), np.float32)})[0] == 0

@@ -1,0 +1,308 @@
+"""Short runs whose right answer is known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import marl
+import toys
+from marl.learners.exploration import Noise
+from marl.learners.schedules import rate
+from marl.learners.settings import DDPGSettings
+from marl.runs.policy import Policy
+
+BRISK = {"update_every": 2, "lr": [[0, 0.02], [1, 0.001]], "tau": 0.2, "batch_size": 32}
+
+
+def mean_return(policy, env, episodes=30):
+    total = 0.0
+    for seed in range(episodes):
+        policy.reset()
+        observations, infos = env.reset(seed=seed)
+        while env.agents:
+            observations, rewards, _, _, infos = env.step(policy.act(observations, infos))
+            total += min(rewards.values())
+    return total / episodes
+
+
+def critic_values(learner, change=lambda action: action):
+    sample = learner.sampler.sample(32, 1, 0.9)
+    now, _ = learner.views(sample)
+    action = change(learner.replay.actions(learner.group, sample.rows) * 0)
+    return learner.critics[0].value(learner.net.encoder(now), now.depth, action, []).detach()
+
+
+@pytest.mark.parametrize(("truncate", "expected"), [(True, 5.0), (False, 1.0)])
+def test_the_critic_bootstraps_through_a_time_limit_but_not_an_ending(truncate, expected):
+    with toys.looping(
+        toys.Salary, "maddpg", {"truncate": truncate}, 1200, gamma=0.8, **BRISK
+    ) as loop:
+        assert critic_values(loop.learners["agent"]).mean() == pytest.approx(expected, rel=0.05)
+
+
+def test_rewards_are_scaled_and_then_shifted():
+    with toys.looping(
+        toys.Salary, "ddpg", {}, 600, reward_scale=3, reward_shift=-1, **BRISK
+    ) as loop:
+        assert critic_values(loop.learners["agent"]).mean() == pytest.approx(2, rel=0.05)
+        assert loop.return_sum[0] == loop.episodes
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize(
+    ("algo", "extra", "effect"),
+    [("maddpg", {}, 0.5), ("maddpg", {"critic": "pooled"}, 0.5), ("ddpg", {}, 0)],
+)
+def test_only_a_centralised_critic_sees_the_others_action(algo, extra, effect, shared):
+    settings = BRISK | extra | {"share_weights": shared, "noise": 2.0}
+    with toys.looping(toys.Dependent, algo, {}, 800, **settings) as loop:
+        learner = loop.learners["agent"]
+    stream = learner.sampler.stream.copy()
+    before = critic_values(learner)
+    learner.sampler.stream[:] = stream
+    after = critic_values(learner, lambda action: action + torch.tensor([0, 0.5])[:, None, None])
+    assert (after - before)[0].mean() == pytest.approx(effect, rel=0.2, abs=0)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "maddpg", "td3"])
+def test_masks_hold_while_exploring_and_afterwards(algo):
+    with toys.looping(toys.Forbidden, algo, {}, 800, **BRISK) as loop:
+        assert mean_return(Policy(loop.snapshot()), toys.Forbidden()) == 1
+
+
+@pytest.mark.parametrize(
+    ("algo", "memory", "solved"),
+    [
+        ("dqn", {"recurrent": True, "window": 4, "burn_in": 1}, True),
+        ("maddpg", {"recurrent": True, "window": 3, "burn_in": 0}, True),
+        ("dqn", {"frame_stack": 3}, True),
+        ("dqn", {}, False),
+    ],
+)
+def test_memory(algo, memory, solved):
+    settings = BRISK | {"update_every": 6, "lr": 0.01} | memory
+    with toys.looping(toys.Recall, algo, {"length": 3}, 1800, **settings) as loop:
+        assert (mean_return(Policy(loop.snapshot()), toys.Recall(3)) == 1) == solved
+
+
+def test_mixed_spaces_and_odd_ids(tmp_path):
+    settings = toys.QUICK | {"lr": 3e-3, "update_every": 3, "epsilon": 0.5, "optimizer": "soap"}
+    run = marl.train(toys.Everything, settings=settings, steps=800, out=tmp_path, quiet=True)
+    assert mean_return(marl.load(run), toys.Everything()) == 1
+    assert marl.evaluate(run, 10)["returns"] == {"0": 1, "('left', 1)": 1}
+
+
+def test_the_actor_waits_for_its_delay():
+    with toys.looping(toys.Salary, "td3", {}, 280, actor_delay=3) as loop:
+        optimisers = loop.learners["agent"].optimisers
+        assert (optimisers["critic"].steps, optimisers["actor"].steps) == (30, 10)
+
+
+def test_actor_and_critic_have_rates_of_their_own():
+    with toys.looping(toys.Salary, "ddpg", actor_lr=0) as loop:
+        optimisers = loop.learners["agent"].optimisers
+        before = {name: optimiser.flat.clone() for name, optimiser in optimisers.items()}
+        for _ in range(50):
+            loop.advance(0)
+        assert torch.equal(optimisers["actor"].flat, before["actor"])
+        assert not torch.equal(optimisers["critic"].flat, before["critic"])
+
+
+def test_target_noise_blurs_the_target_action():
+    with toys.looping(toys.Salary, "td3", target_noise=0.2, target_noise_clip=0.25) as loop:
+        learner = loop.learners["agent"]
+    blurred = learner.smooth(learner.net.head, torch.zeros(2, 500, 1))
+    assert (blurred.abs().max(), blurred.std()) == pytest.approx((0.25, 0.165), abs=0.02)
+
+
+def test_action_repeat_holds_a_decision_and_sums_its_rewards():
+    with toys.looping(toys.Salary, "ddpg", {"length": 6}, 300, action_repeat=3) as loop:
+        sample = loop.learners["agent"].sampler.sample(20, 1, 0.5)
+        policy = Policy(loop.snapshot())
+    assert (sample.returns == 3).all()
+    moves = [policy.act({"agent_0": cue})["agent_0"][0] for cue in (0, 1, 2, 1)]
+    assert moves[0] == moves[1] == moves[2] != moves[3]
+
+
+def test_the_episode_cap_truncates():
+    with toys.looping(toys.Salary, "ddpg", {"length": 10**9}, 200, max_episode_steps=5) as loop:
+        assert (loop.episodes, loop.return_sum[0]) == (40, 200)
+        assert (loop.learners["agent"].sampler.sample(50, 1, 0.5).discounts == 0.5).all()
+
+
+def test_practice_trains_the_encoder_alone_to_predict():
+    settings = {"practice_steps": 1500, "practice_lr": 0.01, "encoder_lr": 0, "update_every": 4}
+    with toys.looping(toys.Recall, "dqn", {"length": 2}, **settings) as loop:
+        learner, losses = loop.learners["agent"], []
+        encoder, q = (learner.optimisers[name].flat for name in ("encoder", "q"))
+        before = encoder.clone(), q.clone()
+        for until in (100, 1400, 1500):
+            while loop.steps < until:
+                loop.advance(0)
+            losses.append(learner.figures()["practice_loss"])
+        assert losses[-1] < losses[0] / 20
+        assert [torch.equal(a, b) for a, b in zip(before, (encoder, q), strict=True)] == [
+            False,
+            True,
+        ]
+        practised = encoder.clone()
+        for _ in range(10):
+            loop.advance(0)
+        assert torch.equal(encoder, practised) and not torch.equal(q, before[1])
+
+
+def test_the_critic_can_read_the_state():
+    class Hidden(toys.Salary):
+        def see(self, agent):
+            return 0
+
+        def state(self):
+            return np.array([self.cue])
+
+        def pay(self, agent, actions):
+            return float(self.cue)
+
+    def loss(critic_state):
+        with toys.looping(Hidden, "maddpg", {}, 600, critic_state=critic_state, **BRISK) as loop:
+            loop.learners["agent"].figures()
+            for _ in range(10):
+                loop.advance(1)
+            return loop.learners["agent"].figures()["value_loss"]
+
+    assert loss(True) < loss(False) / 20
+
+
+def test_the_pools_seats_are_played_by_the_past_and_not_learnt_from():
+    settings = {"pool_size": 2, "pool_share": 0.5, "epsilon": 0} | BRISK
+    with toys.looping(toys.Quiz, "dqn", {}, 600, **settings) as loop:
+        sample = loop.learners["agent"].sampler.sample(400, 1, 0.9)
+        worlds = [set(sample.rows[counted] % 4) for counted in sample.counted]
+        assert worlds == [{0, 2, 3}, {1, 2, 3}]
+        untrained, trained = loop.pool.rivals["agent"], loop.learners["agent"].net
+        assert not torch.equal(untrained.mlp.weight, trained.mlp.weight)
+        loop.pool.remember()
+        loop.pool.remember()
+        loop.pool.tick(0)
+        assert torch.equal(untrained.mlp.weight, trained.mlp.weight)
+
+
+class Doors(toys.Quiz):
+    """Two moves, of which only the afterstates say anything. The first pays at the end."""
+
+    names = ("agent_0",)
+
+    def see(self, agent):
+        return 0
+
+    def info(self, agent):
+        features = [[self.t, door == self.cue if self.t == 0 else self.right] for door in range(3)]
+        return {"afterstates": features}
+
+    def pay(self, agent, actions):
+        self.right = self.right if self.t else actions[agent] == self.cue
+        return float(self.t and self.right)
+
+
+def test_afterstates_from_a_users_game_carry_a_late_reward_back():
+    with toys.looping(Doors, None, {"length": 2}, 1000, n_step=1, gamma=0.5, **BRISK) as loop:
+        assert loop.plan.config.algo == "afterstate"
+        assert mean_return(Policy(loop.snapshot()), Doors(2)) == 1
+        values = loop.learners["agent"].net(torch.tensor([[0.0, 0], [0, 1], [1, 1]]))
+        assert values.tolist() == pytest.approx([0, 0.5, 1], abs=0.05)
+
+
+class Squares(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.layer = nn.Linear(space.n, 5)
+
+    def forward(self, x):
+        return self.layer(x).square()
+
+
+def test_a_users_encoder(tmp_path):
+    settings = toys.QUICK | BRISK | {"share_weights": False}
+    run = marl.train(
+        toys.Quiz, settings=settings, steps=600, out=tmp_path, encoder=Squares, quiet=True
+    )
+    with pytest.raises(marl.MarlError, match="encoder=Squares"):
+        marl.load(run.folder)
+    assert mean_return(marl.load(run.folder, encoder=Squares), toys.Quiz()) == 1
+    assert marl.resume(run, steps=640, quiet=True).metrics[-1]["steps"] == 640
+
+
+def test_schedules():
+    points, decay = (
+        [[0.2, 1.0], [0.6, 0.0], [0.8, 0.5]],
+        {"start": 8, "half_life": 0.25, "floor": 1.5},
+    )
+    assert [rate(points, p) for p in (0, 0.4, 0.7, 1)] == pytest.approx([1, 0.5, 0.25, 0.5])
+    assert [rate(decay, p) for p in (0, 0.5, 1)] == [8, 2, 1.5]
+    assert rate(0.3, 0.7) == 0.3
+
+
+def test_ornstein_uhlenbeck_by_dimension_with_resets_and_a_second_mean():
+    settings = DDPGSettings(noise=2, noise_kind="ou", ou_mu=[1, -1], ou_theta=[0.5, 1], ou_sigma=0)
+    rng, yes = np.random.default_rng(0), np.ones((1, 1000), bool)
+    noise = Noise(settings, (1, 1000, 2))
+    drawn = [noise.draw(rng, yes, yes & fresh, 0)[0, 0].tolist() for fresh in (True, False, True)]
+    assert drawn == [[1, -2], [1.5, -2], [1, -2]]
+    second = {"ou_second_chance": 0.1, "ou_second_mu": [1, 3], "ou_second_sigma": 0}
+    noise = Noise(settings.model_copy(update=second), (1, 1000, 2))
+    assert (noise.draw(rng, yes, yes, 0)[..., 1] == 6).mean() == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("epsilon", [0.0, 0.6])
+def test_epsilon_is_the_chance_of_a_random_move(epsilon):
+    with toys.looping(
+        toys.Quiz, "dqn", {}, 1000, epsilon=epsilon, lr=0, warmup_steps=0, update_every=500
+    ) as loop:
+        learner = loop.learners["agent"]
+        sample = learner.sampler.sample(2000, 1, 0.9)
+        strayed = learner.net.greedy(learner.views(sample)[0]) != loop.replay.actions(
+            learner.group, sample.rows
+        )
+        assert strayed.float().mean() == pytest.approx(epsilon * 2 / 3, abs=0.05)
+
+
+flag = st.booleans()
+COMMON = {
+    "share_weights": flag,
+    "prioritized": flag,
+    "recurrent": flag,
+    "layer_norm": flag,
+    "window": st.just(3),
+    "burn_in": st.integers(0, 2),
+    "frame_stack": st.integers(1, 2),
+    "action_repeat": st.integers(1, 2),
+    "n_step": st.integers(1, 4),
+    "optimizer": st.sampled_from(["adam", "rmsprop", "soap"]),
+    "target": st.sampled_from(["soft", "hard", "none"]),
+    "loss": st.sampled_from(["squared", "huber"]),
+    "grad_clip": st.sampled_from([None, 1.0]),
+    "practice_steps": st.sampled_from([0, 70]),
+    "max_episode_steps": st.sampled_from([None, 5]),
+    "replay_size": st.sampled_from([48, 1000]),
+}
+OWN = {
+    "dqn": {"double": flag, "dueling": flag},
+    "td3": {"noise_kind": st.just("ou")},
+    "maddpg": {"critic": st.sampled_from(["joint", "pooled"])},
+    "matd3": {},
+}
+
+
+@given(st.data())
+def test_the_refinements_combine(data):
+    task = data.draw(
+        st.sampled_from([toys.TurnChaos, toys.ParallelChaos, toys.Everything, "marl/tag-v0"])
+    )
+    algo = data.draw(st.sampled_from([a for a in OWN if a != "dqn" or task is not toys.Everything]))
+    settings = data.draw(st.fixed_dictionaries(COMMON | OWN[algo]))
+    with toys.looping(task, algo, {}, 130, **settings) as loop:
+        for learner in loop.learners.values():
+            assert learner.updates > 0
+            assert all(p.isfinite().all() for p in learner.modules.parameters())

@@ -1,0 +1,209 @@
+"""Users' own environments: every form of target, workers, and what goes wrong in them."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import marl
+import toys
+from marl.adapters.batches import RandomPlay, open_batch
+from marl.adapters.plugged import StrayWarning
+from marl.adapters.recipe import Recipe
+from marl.adapters.workers import DividedBatch
+from marl.errors import EnvError
+from marl.training.check import check, explain
+from marl.training.episodes import Episodes, Tally
+
+TOYS = Path(toys.__file__)
+EXAMPLES = TOYS.parents[1] / "scenarios" / "examples"
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+
+
+def train(target, out, steps=80, algo=None, env_args=None, **settings):
+    return marl.train(
+        target, algo, env_args, toys.QUICK | settings, steps=steps, out=out, quiet=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "algo", "agents"),
+    [
+        ("mpe/simple_speaker_listener_v4", "dqn", ["speaker_0", "listener_0"]),
+        ("mpe2.simple_push_v3:env", "dqn", ["adversary_0", "agent_0"]),
+        ("classic/tictactoe", "dqn", ["player_1", "player_2"]),
+        ("Pendulum-v1", "td3", ["agent_0"]),
+        (f"{TOYS}:Salary", "maddpg", ["agent_0", "agent_1"]),
+    ],
+)
+def test_targets(tmp_path, target, algo, agents):
+    run = train(target, tmp_path, workers=0)
+    assert json.loads((tmp_path / "config.json").read_text())["algo"] == algo
+    assert list(marl.evaluate(run.folder, 2)["returns"]) == agents
+
+
+def test_a_users_own_package_is_found_again_from_another_folder(tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "game.py").write_text(
+        "from toys import Quiz\ndef make(length): return Quiz(length)"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    run = train("mine.game:make", tmp_path / "run", env_args={"length": 2})
+    monkeypatch.chdir("/")
+    sys.path.remove(str(tmp_path))
+    del sys.modules["mine"], sys.modules["mine.game"]
+    assert marl.evaluate(run.folder, 2)["episodes"] == 2
+
+
+def test_agents_are_discovered_without_possible_agents(tmp_path):
+    class Unlisted(toys.Quiz):
+        def __init__(self):
+            super().__init__()
+            del self.possible_agents
+
+    assert list(marl.evaluate(train(Unlisted, tmp_path), 2)["returns"]) == ["agent_0", "agent_1"]
+
+
+def test_ids_with_no_lasting_name(tmp_path):
+    class Faceless(toys.Quiz):
+        def __init__(self):
+            self.names = object(), object()
+            super().__init__()
+
+    env = Faceless()
+    actions = marl.load(train(Faceless, tmp_path)).act(*env.reset())
+    assert list(actions) == env.agents
+
+
+def test_an_endless_environment_trains_and_evaluates(tmp_path):
+    run = train(toys.Salary, tmp_path, env_args={"length": 10**12}, eval_episodes=1)
+    assert marl.evaluate(run, 1)["returns"]["agent_0"] == 1000
+
+
+@pytest.mark.parametrize("name", ["TurnChaos", "Everything"])
+def test_workers_give_the_same_steps(name):
+    recipe = Recipe.of(f"{TOYS}:{name}", {})
+    with open_batch(recipe, 5) as alone, open_batch(recipe, 5, workers=2) as divided:
+        assert isinstance(divided, DividedBatch)
+        play, tallies = RandomPlay(alone), [Tally(alone, 4), Tally(divided, 4)]
+        steps = [batch.reset(3) for batch in (alone, divided)]
+        for _ in range(30):
+            np.testing.assert_equal(*(vars(t.add(s)) for t, s in zip(tallies, steps, strict=True)))
+            actions = play()
+            steps = [batch.step(actions) for batch in (alone, divided)]
+
+
+def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
+    before = set(psutil.Process().children())
+    recipe = Recipe.of(f"{TOYS}:Faulty", {"fault": "raise"})
+    with pytest.raises(EnvError) as caught, open_batch(recipe, 2, workers=1) as batch:
+        batch.local.copies[0].env.fault = None
+        batch.reset(0)
+        for _ in range(5):
+            batch.step(RandomPlay(batch)())
+    for part in ('toys.py", line', "the user's own mistake", "step 3", "agent_1"):
+        assert part in str(caught.value)
+    assert "plugged.py" not in str(caught.value)
+    assert set(psutil.Process().children()) == before
+
+
+@pytest.mark.parametrize(
+    ("fault", "trainable", "words"),
+    [
+        ("nan", False, "step 3 of an episode: the observation of agent_1 is NaN"),
+        ("reward", False, "step 3 of an episode: the reward of agent_1 is NaN"),
+        ("shape", False, "agent_1 does not fit (its shape is (3,), not (2,))"),
+        ("stranger", False, "a reward for the unknown agent 'ghost'"),
+        ("stuck", False, "agent_1 must move but has no legal move"),
+        ("raise", False, "the user's own mistake"),
+        ("text", False, "Text spaces are not supported"),
+        ("unseeded", True, "unseeded randomness"),
+        ("stray", True, "stray past"),
+        (None, True, "render_mode"),
+    ],
+)
+def test_check_explains(fault, trainable, words, monkeypatch):
+    monkeypatch.setattr("marl.training.check.TIMED_SECONDS", 0.01)
+    report = check(f"{TOYS}:Faulty", env_args={"fault": fault})
+    assert report["trainable"] == trainable
+    assert words in report["problems"][0]
+    assert ("marl train" in explain(report)) == trainable
+
+
+def test_stray_observations_warn_and_train(tmp_path):
+    with pytest.warns(StrayWarning) as heard:
+        assert train(toys.Faulty, tmp_path, env_args={"fault": "stray"}).metrics
+    assert len({str(warning.message) for warning in heard}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "least"),
+    [
+        ("meeting", "stats/met", 1),
+        ("race_to_ten", "win_rate", 0.5),
+        ("thermostat", "mean_return", -3),
+    ],
+)
+def test_the_worked_examples_learn_and_can_be_filmed(tmp_path, name, key, least, monkeypatch):
+    monkeypatch.setattr("marl.training.check.TIMED_SECONDS", 0.01)
+    assert check(str(EXAMPLES / f"{name}.py"))["problems"] == []
+    settings = {"update_every": 4, "evaluations": 2, "video_every": 2, "eval_episodes": 20}
+    run = marl.train(
+        EXAMPLES / f"{name}.py", settings=settings, steps=3000, out=tmp_path, quiet=True
+    )
+    assert run.metrics[-1][key] >= least
+    assert list(tmp_path.glob("videos/*.mp4"))
+
+
+def test_against_rotates_the_seats_and_a_draw_is_no_win(tmp_path):
+    class Unfair(toys.Quiz):
+        def pay(self, agent, actions):
+            return float(agent == "agent_0" and self.cue > 0)
+
+    result = marl.evaluate(train(Unfair, tmp_path), 400, "random")
+    assert (result["win_rate"], result["loss_rate"]) == pytest.approx((1 / 3, 1 / 3), abs=0.05)
+    assert result["returns"]["agent_1"] == 0
+
+
+def test_a_reported_win_outranks_the_returns():
+    teams, returns = np.array([[1, 1, 0], [0, 0, 1]], bool), np.array([[2.0, 2, 3], [1, 3, 2]])
+    assert Episodes(None, returns, {}).winners(teams).tolist() == [[0, 1], [0, 0]]
+    won = {"won": np.array([[np.nan, 1, 0], [0, 0, 1]])}
+    assert Episodes(None, returns, won).winners(teams).tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_users_bot_is_held_to_the_rules(tmp_path):
+    (tmp_path / "bots.py").write_text(
+        "def cheat(observation):\n    return (observation + 1) % 3\n"
+        "def fair(observation, info, agent):\n    return info['action_mask'].argmax()\n"
+    )
+    run = train(toys.Forbidden, tmp_path / "run")
+    assert "win_rate" in marl.evaluate(run, 4, f"{tmp_path}/bots.py:fair")
+    with pytest.raises(EnvError, match="not legal"):
+        marl.evaluate(run, 4, f"{tmp_path}/bots.py:cheat")
+
+
+def test_a_replay_that_would_not_fit_is_shrunk_or_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("marl.training.defaults.REPLAY_BYTES", 1_000_000)
+    with toys.looping(toys.Everything) as loop:
+        assert 400 < loop.replay.capacity < 500
+    with pytest.raises(marl.MarlError, match=r"replay_size=1,000,000,000 needs 2,0\d\d.\d GB"):
+        train(toys.Everything, tmp_path / "run", replay_size=10**9)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("observations", "words"),
+    [({"agent_9": 0}, "unknown agent"), ({"agent_0": [0, 1]}, "shape"), (0, "act takes")],
+)
+def test_act_refuses_what_it_cannot_use(tmp_path, observations, words):
+    with pytest.raises(marl.MarlError, match=words):
+        marl.load(train(toys.Quiz, tmp_path)).act(observations)

@@ -1,0 +1,321 @@
+"""Runs survive anything: kills, full disks, damaged files and edited configurations."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import marl
+import toys
+from marl.runs import archive
+from marl.runs.folder import Folder
+from marl.training import session
+from marl.training.loop import Loop
+
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+
+
+def train(out, target="marl/spread-v0", steps=400, algo=None, env_args=None, seed=0, **settings):
+    return marl.train(
+        target, algo, env_args, toys.QUICK | settings, seed, steps, out=out, quiet=True
+    )
+
+
+def outcome(folder):
+    """Everything about a run that no clock affects."""
+    rows = [
+        {k: v for k, v in row.items() if k != "seconds"}
+        for row in Folder(Path(folder)).read_metrics()
+    ]
+    return rows, *(Path(folder, f"{which}.safetensors").read_bytes() for which in ("best", "last"))
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch, request):
+    if "curves" not in request.node.name:  # drawing takes longer than these runs do
+        monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return train(tmp_path / "run", checkpoint_seconds=1e-9, steps=120)
+
+
+def interrupting(monkeypatch, every):
+    advance = Loop.advance
+
+    def advance_then_signal(loop, progress):
+        advance(loop, progress)
+        if loop.replay.written % every == 0:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Loop, "advance", advance_then_signal)
+
+
+def test_the_folder_has_its_files_and_curves(tmp_path):
+    run = train(
+        tmp_path, snapshot_every=1, video_every=2, tensorboard=True, env_args={"max_cycles": 3}
+    )
+    files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
+    wanted = "config.json metrics.csv curves.png best.safetensors last.safetensors"
+    assert {
+        *wanted.split(),
+        "checkpoint.safetensors",
+        "videos/000000000400.mp4",
+        "tensorboard",
+    } <= files
+    assert len(list(tmp_path.glob("snapshots/*"))) == len(run.metrics) == 2
+    columns = {"return/agent_0", "training_return/agent_2", "value_loss/agent", "mean_q/agent"}
+    assert columns | {"epsilon/agent", "stats/collisions"} <= run.metrics[-1].keys()
+    assert marl.load(tmp_path / "snapshots" / "000000000400.safetensors").act({}) == {}
+
+
+def test_the_same_seed_and_its_config_give_the_same_weights(tmp_path):
+    first = train(
+        tmp_path / "a", "marl/tag-v0", algo="adversary=matd3,agent=dqn", **{"agent.gamma": 0.5}
+    )
+    again = marl.train(first.folder / "config.json", out=tmp_path / "b", quiet=True)
+    other = marl.train(first.folder / "config.json", seed=1, out=tmp_path / "c", quiet=True)
+    assert outcome(first) == outcome(again) != outcome(other)
+    assert (first.folder / "config.json").read_text() == (again.folder / "config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"algo": "matd3", "optimizer": "soap", "prioritized": True, "replay_size": 100},
+        {"target": "marl/tag-v0", "algo": "adversary=maddpg,agent=random", "practice_steps": 200},
+        {
+            "target": "marl/push-v0",
+            "algo": "dqn",
+            "pool_size": 2,
+            "action_repeat": 2,
+            "frame_stack": 2,
+        },
+        {"target": "marl/racing-v0", "noise_kind": "ou", "max_episode_steps": 30},
+        {"target": "marl/settlers-v0", "env_args": {"afterstates": True, "max_turns": 8}},
+    ],
+)
+def test_resuming_is_exact(tmp_path, monkeypatch, case):
+    whole = train(tmp_path / "whole", **case)
+    interrupting(monkeypatch, every=37)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", **case)
+    (tmp_path / "broken").rename(tmp_path / "moved")
+    with pytest.raises(KeyboardInterrupt):
+        marl.resume(tmp_path / "moved", quiet=True)
+    assert outcome(marl.resume(tmp_path / "moved", quiet=True)) == outcome(whole)
+
+
+def test_a_run_killed_five_times_equals_an_undisturbed_one(tmp_path):
+    settings = {"prioritized": True, "recurrent": True, "window": 3, "burn_in": 1, "evaluations": 8}
+    whole = train(
+        tmp_path / "whole", steps=1600, algo="maddpg", checkpoint_seconds=0.02, **settings
+    )
+    killed, chance = tmp_path / "killed", random.Random(0)
+    killed.mkdir()
+    shutil.copy(whole.folder / "config.json", killed)  # as if killed before its first checkpoint
+    # Each life is forked from one interpreter, which spares five imports of torch.
+    script = f"""
+import os, signal, threading, marl.training.api as api
+from marl.training.loop import Loop
+advance = Loop.advance
+for step, delay in {[(250 * life + 100, chance.random() / 30) for life in range(5)]}:
+    def doomed(loop, progress):
+        if loop.steps >= step:
+            threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        advance(loop, progress)
+    Loop.advance = doomed
+    if not (child := os.fork()):
+        api.resume({str(killed)!r}, quiet=True)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+    assert outcome(marl.resume(killed, quiet=True)) == outcome(whole)
+
+
+def test_sigterm_saves_and_a_second_process_is_refused(tmp_path):
+    words = [
+        "train",
+        "marl/spread-v0",
+        "--seconds",
+        "200",
+        "--set",
+        "eval_episodes=2",
+        "--out",
+        "my run",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "marl", *words], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            process.stdout.readline()
+            with pytest.raises(marl.MarlError, match="another process"):
+                marl.resume(tmp_path / "my run")
+            time.sleep(0.3)
+        finally:
+            process.terminate()
+        assert "marl resume 'my run'" in process.stdout.read()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert marl.evaluate(tmp_path / "my run", 2)["episodes"] == 2
+    assert Folder(tmp_path / "my run").checkpoint.exists()
+
+
+def test_a_plugged_in_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
+    run = marl.resume(
+        train(tmp_path, lambda: toys.Quiz(3), epsilon=[[0, 1], [1, 0.5]]), 800, quiet=True
+    )
+    assert [row["steps"] for row in run.metrics] == [200, 400, 600, 800]
+    assert [row["epsilon/agent"] for row in run.metrics[2:]] == [0.5, 0.5]
+    replay = archive.load_tree(Folder(tmp_path).checkpoint)["loop"]["parts"]["replay"]
+    assert np.count_nonzero(replay["links"]["flags"][:, 0] & 1) == 800
+    with pytest.raises(marl.MarlError, match="no import path"):
+        marl.evaluate(tmp_path)
+
+
+def test_a_finished_run_says_so(run, capsys):
+    before = outcome(run)
+    marl.resume(run)
+    assert "already finished" in capsys.readouterr().out
+    assert outcome(run) == before
+
+
+def test_no_run_is_overwritten(run, tmp_path, monkeypatch):
+    with pytest.raises(marl.MarlError, match="already holds a run"):
+        train(run.folder)
+    with pytest.raises(marl.MarlError, match="not an empty folder"):
+        train(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert [train(None, steps=8).folder.name for _ in "ab"] == ["spread-v0-1", "spread-v0-2"]
+
+
+def test_target_score_ends_the_run(tmp_path):
+    assert len(train(tmp_path, evaluations=10, target_score=-1000).metrics) == 1
+
+
+def test_best_is_the_best_evaluation_or_else_the_last(tmp_path):
+    run = train(tmp_path / "team", evaluations=8, lr=0.3)
+    best = max(run.metrics, key=lambda row: (row["score"], row["steps"]))
+    assert archive.load_tree(run.folder / "best.safetensors")["steps"] == best["steps"] < 400
+    _, best, last = outcome(train(tmp_path / "rivals", "marl/push-v0", evaluations=8, lr=0.3))
+    assert best == last
+
+
+def test_init_from_and_fixed_players_are_copied_in(tmp_path):
+    source = train(tmp_path / "source", "marl/tag-v0")
+    weights = load_file(source.folder / "best.safetensors")
+    algo = {"agent": source.folder}
+    run = train(
+        tmp_path / "run", "marl/tag-v0", algo=algo, seed=1, init_from=str(source.folder), lr=0
+    )
+    with pytest.raises(marl.MarlError, match="hidden"):
+        train(tmp_path / "misfit", "marl/tag-v0", init_from=str(source.folder), hidden=[5])
+    shutil.rmtree(source.folder)
+    found = load_file(marl.resume(run, 440, quiet=True).folder / "last.safetensors")
+    assert all(np.array_equal(found[name], weights[name]) for name in weights if "mlp" in name)
+
+
+def test_a_loss_that_is_not_finite_leaves_the_best_intact(tmp_path):
+    with pytest.raises(marl.RunError, match="not finite"):
+        train(tmp_path, lr=[[0.6, 1e-3], [0.61, 1e12]], evaluations=4, algo="ddpg", hidden=[16, 16])
+    assert all(np.isfinite(w).all() for w in load_file(tmp_path / "best.safetensors").values())
+
+
+def test_a_full_disk_loses_nothing(run, monkeypatch):
+    def full(arrays, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(28, os.strerror(28))
+
+    before = outcome(run)
+    with monkeypatch.context() as patch, pytest.raises(marl.RunError, match="No space left"):
+        patch.setattr(archive, "save_file", full)
+        marl.resume(run, 200, quiet=True)
+    assert outcome(run) == before
+    assert not list(run.folder.glob(".*.partial"))
+    assert marl.resume(run, quiet=True).metrics[-1]["steps"] == 200
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_previous_one(run, capsys):
+    before = outcome(run)
+    os.truncate(run.folder / "checkpoint.safetensors", 20_000)
+    assert outcome(marl.resume(run)) == before
+    assert "using the previous checkpoint" in capsys.readouterr().out
+
+
+def test_checkpoints_are_spaced_by_their_cost(tmp_path, monkeypatch):
+    clock, advance, writes = [0.0], Loop.advance, []
+    monkeypatch.setattr(session.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(Loop, "advance", lambda *a: (advance(*a), clock.append(clock.pop() + 5)))
+    monkeypatch.setattr(
+        Folder, "write_checkpoint", lambda *_: (writes.append(1), clock.append(clock.pop() + 4))
+    )
+    run = train(tmp_path, steps=1600, replay_size=16)
+    assert len(writes) > 5
+    assert 4 * len(writes) < 0.05 * run.metrics[-1]["seconds"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_config_saved_by_another_editor(run, encoding):
+    path, before = run.folder / "config.json", Folder(run.folder).read_config()
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert Folder(run.folder).read_config() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"gamma"', '"gama"', "unknown setting 'gama'; try gamma"),
+        ('"seed"', '"sead"', "unknown key 'sead'; try seed"),
+        ('"gamma": 0.9', '"gamma": 9', "gamma=9"),
+        ('"format": 1', '"format": 2', "upgrade"),
+        ('"device": "cpu"', '"device": cpu', "Expecting value"),
+        ('"env_args": {}', '"env_args": {"N": 3,}', "trailing comma"),
+        ('"seed": 0', '"seed": 0, "seed": 1', "twice"),
+    ],
+)
+def test_a_bad_edit_names_its_line(run, old, new, message):
+    path = run.folder / "config.json"
+    text = path.read_text()
+    path.write_text(text.replace(old, new))
+    line = "" if message == "upgrade" else f"line {text[: text.index(old)].count(chr(10)) + 1}: "
+    with pytest.raises(marl.MarlError, match=f"{line}.*{message}"):
+        marl.resume(run, 200)
+
+
+def test_an_edit_that_no_longer_fits_the_checkpoint(run):
+    config = json.loads((run.folder / "config.json").read_text())
+    config["settings"]["hidden"] = [7]
+    (run.folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(marl.MarlError, match="no longer fits"):
+        marl.resume(run, 200)
+
+
+def test_loading_imports_nothing_that_the_folder_names(tmp_path):
+    bot = tmp_path / "bot.py"
+    bot.write_text("def still(observation):\n    return 0\n")
+    run = train(tmp_path / "run", "marl/push-v0", algo={"agent": f"{bot}:still"})
+    bot.unlink()
+    assert marl.load(run).act({"adversary_0": np.zeros(8)})["adversary_0"] in range(5)
+    with pytest.raises(marl.MarlError, match="never imports"):
+        marl.load(run).act({"agent_0": np.zeros(19)})
+
+
+@pytest.mark.parametrize("name", ["tag", "settlers"])
+def test_a_folder_of_format_1_loads_and_resumes(tmp_path, name):
+    folder = shutil.copytree(FIXTURE / name, tmp_path / "run")
+    rows = Folder(folder).read_metrics()
+    expected = json.loads((FIXTURE / f"{name}.json").read_text())
+    assert marl.evaluate(folder, 4)["returns"] == pytest.approx(expected["returns"], abs=1e-3)
+    resumed = marl.resume(folder, 2 * rows[-1]["steps"], quiet=True).metrics
+    assert resumed[: len(rows)] == rows
+    assert resumed[-1]["updates"] > rows[-1]["updates"]
