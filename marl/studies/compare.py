@@ -103,6 +103,7 @@ def compare(
     if report:
         from marl.studies.report import write_report
 
+        display.say("\nWriting the report")
         display.say(f"Wrote {write_report(folder, clips=clips)}")
     return study
 

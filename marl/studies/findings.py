@@ -18,6 +18,7 @@ from marl.studies.study import Entry, Scores, Side, Study, Task, cause
 from marl.studies.words import PLAYERS, score_meaning, side_meaning
 
 MOST_SHOWN = len(plots.COLOURS)  # of a wide sweep, only the best are plotted, paired and filmed
+MOST_CROSSED = 4  # the cost of cross-play grows with the square of this
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Measure:
 class CrossPlay(NamedTuple):
     side: str
     meaning: str
+    rivals: list[str]
     cells: dict[str, dict[str, Estimate]]  # by the method that plays the side, then its rival
 
 
@@ -124,15 +126,17 @@ class _Examiner:
 
     def _cross_play(self, exhibits: Exhibits, side: Side) -> CrossPlay:
         trained = self.study.scores(self.task.name, f"versus/{side.name}/score")
+        best = self.study.ranking(self.task.name)[:MOST_CROSSED]
+        crossed = {method: runs for method, runs in self.shown.items() if method in best}
         cells = {
             method: {
                 rival: estimate(exhibits.cross_play(side, ours, theirs))
-                for rival, theirs in self.shown.items()
+                for rival, theirs in crossed.items()
             }
-            for method, ours in self.shown.items()
+            for method, ours in crossed.items()
             if method in trained
         }
-        return CrossPlay(side.name, side_meaning(self.study, self.task, side), cells)
+        return CrossPlay(side.name, side_meaning(self.study, self.task, side), list(crossed), cells)
 
     def _curves(self) -> list[str]:
         """From the evaluations during training. Reference lines must face the same opponents."""

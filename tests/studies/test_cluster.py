@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -108,7 +109,17 @@ def test_a_users_files_travel_and_the_run_comes_home(
     assert again.runs[0].scores and (there / "metrics.csv").read_text() == metrics
 
 
+@needs_dask
+def test_a_scheduler_that_does_not_answer_is_bad_input(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("marl.studies.cluster.CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert exit_code(*SPREAD, "--cluster", address, "--out", tmp_path / "out") == 2
+    assert "cannot reach" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
 def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert exit_code(*SPREAD, "--cluster", "tcp://127.0.0.1:1", "--out", tmp_path / "out") == 2
+    assert exit_code(*SPREAD, "--cluster=", "--out", tmp_path / "out") == 2
     assert "'.[cluster]'" in capsys.readouterr().err and not (tmp_path / "out").exists()

@@ -160,7 +160,8 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tm
     assert read_study(tmp_path / "s").runs[0].scores is None
 
     begun = metrics.read_text()
-    assert compare("spread", jobs=worker, **call).runs[0].scores
+    (run,) = compare("spread", jobs=worker, **call).runs
+    assert run.scores and metrics.parent.match(run.folder)
     assert (
         metrics.read_text().splitlines()[1].split(",")[:2] == begun.splitlines()[1].split(",")[:2]
     )
@@ -198,7 +199,7 @@ def test_a_sweep_is_every_combination():
         ("spread --first-seed -1", "seed=-1"),
         ("spread --episodes 0", "episodes=0"),
         ("spread --jobs 0", "jobs=0"),
-        ("spread --jobs 2 --cluster tcp://127.0.0.1:1", "not both"),
+        ("spread --jobs 2 --cluster=", "not both"),
         ("spread --steps 5 --seconds 5", "not both"),
         ("spread --env-arg n=3", "'n'"),
         ("spread --device tpu", "unknown device"),
