@@ -3,7 +3,7 @@ BIN := .venv/bin
 # torch goes in first and alone, so that no other package pulls in a different build.
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint docs bench results
+.PHONY: demo test lint docs bench scores
 
 demo: .venv/.base  ## train three agents for a minute, score them and film them
 	@run=results/runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -22,6 +22,12 @@ lint: .venv/.all
 
 docs: .venv/.all  ## rewrite the generated tables in docs/ and results/
 	$(BIN)/python benchmarks/tables.py
+
+scores: .venv/.all  ## train every scenario afresh, and score it
+	rm -rf results/runs/learning
+	$(BIN)/python benchmarks/learning.py --ship
+	$(BIN)/python benchmarks/tictactoe.py
+	$(BIN)/python benchmarks/families.py
 
 bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
 	$(BIN)/python benchmarks/speed.py

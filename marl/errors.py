@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+DIVERGED = "lower lr or reward_scale, or set grad_clip"
+
 
 class MarlError(ValueError):
     """Bad input. The message is one line that names the cause; the command exits with 2."""

@@ -17,7 +17,8 @@ scenario = Scenario(
         "lr": [[0, 5e-3], [1, 1e-4]],
         "tau": 0.05,
         "actor_delay": 2,
-        "noise": [[0, 0.7], [1, 0.3]],
+        "output_penalty": 1e-4,
+        "noise": [[0, 0.7], [1, 0.15]],
     },
 )
 

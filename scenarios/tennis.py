@@ -5,7 +5,7 @@ from marl import Scenario
 scenario = Scenario(
     env="marl/tennis-v0",
     algo="maddpg",
-    seconds=180,
+    seconds=90,
     settings={
         "share_weights": True,
         "gamma": 0.98,

@@ -11,7 +11,7 @@ import pytest
 import marl
 import toys
 from marl.adapters.batches import RandomPlay, open_batch
-from marl.adapters.plugged import StrayWarning
+from marl.adapters.observations import StrayWarning
 from marl.adapters.recipe import Recipe
 from marl.adapters.workers import DividedBatch
 from marl.errors import EnvError

@@ -183,6 +183,12 @@ def test_a_plugged_in_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
         marl.evaluate(tmp_path)
 
 
+def test_a_config_with_another_algorithm_gets_that_ones_switches(tmp_path):
+    first = train(tmp_path / "a", algo="maddpg", steps=8)
+    second = marl.train(first.folder / "config.json", "matd3", out=tmp_path / "b", quiet=True)
+    assert Folder(second.folder).read_config().settings["twin_critics"]
+
+
 def test_a_finished_run_says_so(run, capsys):
     before = outcome(run)
     marl.resume(run)

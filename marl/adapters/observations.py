@@ -1,5 +1,6 @@
 """Any observation as one flat row: its pictures first, then its other parts in order."""
 
+import warnings
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
@@ -12,6 +13,10 @@ from marl_envs.batch import Array
 
 MASK = "action_mask"
 SMALLEST_PICTURE = 16
+
+
+class StrayWarning(UserWarning):
+    """An observation lies outside its declared bounds."""
 
 
 class Picture(NamedTuple):
@@ -98,12 +103,18 @@ class ObservationCodec:
             value = np.asarray(pick(observation, path))
             if value.size != prod(leaf.shape or ()):
                 raise ValueError(f"its shape is {value.shape}, not {leaf.shape}")
+            if value.dtype.kind == "f" and leaf.dtype.kind != "f" and not np.isfinite(value).all():
+                raise ValueError("it holds NaN or infinity")  # which whole numbers would hide
             if firsts is None:
                 wide[columns] = value.reshape(-1)
             else:
                 index = (value - _start(leaf)).reshape(-1).astype(np.int64)
                 wide[columns] = 0
-                wide[(firsts + index)[(index >= 0) & (index < _counts(leaf))]] = 1
+                inside = (index >= 0) & (index < _counts(leaf))
+                wide[(firsts + index)[inside]] = 1
+                if not inside.all():
+                    stray = f"observations stray past {leaf}; they are read as none of its values"
+                    warnings.warn(stray, StrayWarning, stacklevel=1)
         if self.packed:
             row[: self.packed] = wide[: self.packed]
             row[self.packed :] = wide[self.packed :].view(np.uint8)

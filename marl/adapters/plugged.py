@@ -11,17 +11,13 @@ from gymnasium import spaces
 
 from marl.adapters.actions import ActionCodec
 from marl.adapters.cast import Cast, name_of, names_of
-from marl.adapters.observations import ObservationCodec, find_mask
+from marl.adapters.observations import ObservationCodec, StrayWarning, find_mask
 from marl.adapters.recipe import Recipe, users_traceback
 from marl.adapters.worlds import Sight, world_of
 from marl.errors import EnvError, MarlError
 from marl_envs.batch import Actions, Array, Batch, Step
 
 NOT_FINITE = "is NaN or infinite: look for a division by zero, an overflow or an unset value"
-
-
-class StrayWarning(UserWarning):
-    """An observation lies outside its declared bounds."""
 
 
 class PluggedBatch(Batch):

@@ -25,9 +25,11 @@ class Eigenbasis:
 
     @staticmethod
     def suits(gradient: Tensor) -> bool:
-        return gradient.ndim == 3 and gradient.shape[1] > 1
+        return gradient.ndim == 4 or (gradient.ndim == 3 and gradient.shape[1] > 1)
 
     def __init__(self, gradient: Tensor, mean: Tensor) -> None:
+        if gradient.ndim == 4:  # a convolution is a dense layer on patches
+            gradient, mean = gradient.flatten(1)[None], mean.flatten(1)[None]
         self.gradient, self.mean = raw(gradient), raw(mean)
         self.moments: dict[int, Values] = {}  # by axis
         self.axes: dict[int, Values] = {}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.errors import RunError
+from marl.errors import DIVERGED, RunError
 from marl.learners.optimiser import Optimiser, descend
 from marl.learners.players import Player
 from marl.learners.schedules import rate
@@ -94,7 +94,7 @@ class Learner(ABC, Generic[S, N]):
         if not isfinite(value):
             raise RunError(
                 f"the {name.replace('_', ' ')} of {self.group.name!r} is not finite at update "
-                f"{self.updates}: lower lr or reward_scale, or set grad_clip"
+                f"{self.updates}: {DIVERGED}"
             )
         figure = self._figures.setdefault(name, [0.0, 0])
         figure[0] += value

@@ -8,6 +8,7 @@ import torch
 
 from marl.adapters.actions import ActionCodec
 from marl.adapters.observations import ObservationCodec
+from marl.errors import DIVERGED, RunError
 from marl.learners.players import Player
 from marl.replay.buffer import CPU
 from marl.replay.candidates import legal_moves
@@ -48,6 +49,8 @@ class Seating:
             self._remember(step, deciding)
             chosen = self.player.act(self.view(step, deciding))
             np.copyto(self.actions, chosen, where=deciding[..., None])
+            if not np.isfinite(self.actions).all():
+                raise RunError(f"an action of {self.group.name!r} is not finite: {DIVERGED}")
         ended = (step.terminated[:, slots] | step.truncated[:, slots]).T
         if ended.any():  # it may come back within the episode, with a clean memory
             self.depth[ended] = self.holding[ended] = 0

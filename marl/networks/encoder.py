@@ -65,7 +65,7 @@ class CNN(nn.Module):
         self.pool = ceil(picture.height / LARGEST_SIDE), ceil(picture.width / LARGEST_SIDE)
         sides = picture.height // self.pool[0], picture.width // self.pool[1]
         channels, outputs = frames * picture.before * picture.after, 16
-        kernel, stride = (8, 4) if min(sides) >= 64 else (4, 2)
+        kernel, stride = (8, 4) if min(sides) >= 32 else (4, 2)
         self.layers = nn.Sequential()
         while max(sides) > 6 and min(sides) >= kernel:
             pad = (kernel - 1) // 2  # so that the far edges are seen

@@ -21,6 +21,7 @@ from marl.runs.config import Config, read_config
 Row = dict[str, float]
 RUNS = Path("results", "runs")
 LOCK = ".lock"
+WHICH = ("best", "last")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,13 @@ class Folder:
             what = "has no config.json" if folder.path.exists() else "does not exist"
             raise MarlError(f"{folder.path} is not a run folder: it {what}")
         return folder
+
+    @classmethod
+    def holding(cls, weights: Path) -> Self | None:
+        """The run that a weights file is part of, unless it has been copied out."""
+        numbered = weights.parent.name == "snapshots"
+        folder = cls(weights.parent.parent if numbered else weights.parent)
+        return folder if folder.config.is_file() and (numbered or weights.stem in WHICH) else None
 
     @classmethod
     def create(cls, out: Path | None, name: str) -> Self:
@@ -108,8 +116,8 @@ class Folder:
             lock.release()
 
     def weights(self, which: str) -> Path:
-        if which not in ("best", "last"):
-            raise unknown("snapshot", which, ("best", "last"))
+        if which not in WHICH:
+            raise unknown("snapshot", which, WHICH)
         return self.path / f"{which}.safetensors"
 
     def snapshot(self, steps: int) -> Path:

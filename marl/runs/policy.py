@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from marl.adapters import spaces
-from marl.adapters.actions import ActionCodec
 from marl.adapters.cast import Cast, name_of
-from marl.adapters.observations import ObservationCodec, find_mask
+from marl.adapters.observations import find_mask
 from marl.adapters.plugged import blank_step
 from marl.bundle import shipped_policy
 from marl.errors import MarlError, unknown
@@ -159,8 +158,7 @@ class Policy:
 
     def _show(self, seating: Seating, seat: int, observation: Any, info: Any) -> None:
         group, step = seating.group, self._step
-        sees: ObservationCodec = seating.sees
-        does: ActionCodec = seating.does
+        sees, does = seating.sees, seating.does
         step.acting[0, group.slots.start + seat] = True
         try:
             sees.encode(observation, row := step.observations[group.name][0, seat])

@@ -24,7 +24,7 @@ from marl.training.recorder import Recorder
 from marl.training.request import Request, Target, make_request, recipe_for
 from marl.training.scenario import Algo
 from marl.training.session import Session, Stopped, finished
-from marl.training.torch_state import torch_threads
+from marl.training.torch_state import keep_freed_memory, torch_threads
 
 
 def train(
@@ -98,7 +98,7 @@ def resume(
                 f"{folder.path} has already finished, after {progress['steps']:,} steps. To go on, "
                 "give a larger --steps or --seconds, and unset any target_score that it reached."
             )
-            return Run(folder.path, factory, encoder)
+            return Run(folder.path.absolute(), factory, encoder)
 
         maker = env or (factory if config.env == NO_PATH else None) or config.env
         args = {**config.env_args, **(env_args or {})}
@@ -130,6 +130,7 @@ def build(
             raise (located(error, request.source) if request.source else error) from None
     run = plan.run
     workers = found.workers(run.num_envs, cores()) if run.workers is None else run.workers
+    keep_freed_memory()
     stack.enter_context(torch_threads(run.threads))
     batch = stack.enter_context(open_batch(recipe, run.num_envs, workers))
     bench = Bench(batch, folder, request.encoder)
@@ -157,7 +158,7 @@ def _finish(session: Session, request: Request) -> Run:
         display.say(f"Stopped and saved. To go on:\n  {command('resume', folder.path)}")
         raise
     display.say(_conclusion(session))
-    return Run(folder.path, request.recipe.factory, request.encoder)
+    return Run(folder.path.absolute(), request.recipe.factory, request.encoder)
 
 
 def _introduction(plan: Plan, folder: Folder) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from marl.adapters.batches import SURVEY_STEPS, RandomPlay, open_batch, survey
-from marl.adapters.plugged import StrayWarning
+from marl.adapters.observations import StrayWarning
 from marl.adapters.recipe import Recipe
 from marl.errors import EnvError, MarlError, UnsupportedSpace
 from marl.runs.config import Budget

@@ -113,7 +113,9 @@ class Task:
         episode = self.survey.episode_steps or 1000
         most = _within(BATCH_FLOATS / 4 / self.floats, 2, 128 if self.built_in else 16)
         worlds = _within(self.steps / max(10 * episode, 1000), 1, most)
-        evaluations = 20 if self.built_in else 10
+        evaluations = int(
+            min(max(self.steps / 2e6, 20) if self.built_in else max(self.steps / 1e5, 10), 200)
+        )
         # Evaluation takes at most about a quarter of the steps that training does.
         episodes = int(min(max(self.steps / 4 / evaluations / episode, 2), 100))
         fast = self.built_in and not self.pictures

@@ -47,8 +47,7 @@ class Subject:
         factory, encoder = live_objects(run)[0], encoder or live_objects(run)[1]
         path = weights_of(run, which)
         snapshot = Snapshot.load(path, encoder)
-        homes = (p for p in (path.parent, path.parent.parent) if Folder(p).config.is_file())
-        folder = next(map(Folder, homes), None)
+        folder = Folder.holding(path)
         name, args, root, settings = snapshot.env, snapshot.env_args, None, RunSettings()
         if folder:
             config = folder.read_config()

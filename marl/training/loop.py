@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl.errors import MarlError
+from marl.errors import DIVERGED, MarlError, RunError
 from marl.learners.build import blueprint, make_learner
 from marl.learners.learner import Learner
 from marl.learners.lineup import Lineup, Seating
@@ -53,7 +53,7 @@ class Loop:
             self.pool.tick(self.replay.written)
 
     def __init__(self, plan: Plan, bench: Bench) -> None:
-        self.plan, self.batch = plan, bench.batch
+        self.plan, self.batch, self._encoder = plan, bench.batch, bench.encoder
         batch, run, device = bench.batch, plan.run, torch.device(plan.config.device)
         storage = device if run.replay_on_device else CPU
         self.replay = Replay(batch, run.replay_size, plan.contents, device, storage)
@@ -66,7 +66,7 @@ class Loop:
             for learner in self.learners.values():
                 learner.meet(self.players)
             self.practice = {n: Practice(x) for n, x in self.learners.items() if run.practice_steps}
-            self._seat(bench, device)
+            self._seat(device)
         self.tally = Tally(batch, run.max_episode_steps)
         self.tally.add(batch.reset(plan.config.seed))
         self.steps = self.episodes = 0
@@ -77,6 +77,8 @@ class Loop:
         """A copy of the present policies, on the CPU."""
         players = self.players | {name: learner.net for name, learner in self.learners.items()}
         nets = {n: self._copy(net) for n, net in players.items() if isinstance(net, PolicyNet)}
+        if not all(p.isfinite().all() for net in nets.values() for p in net.parameters()):
+            raise RunError(f"the weights are not finite at step {self.steps:,}: {DIVERGED}")
         config = self.plan.config
         return Snapshot(
             self.batch.groups, nets, self.plan.fixed, config.env, config.env_args, self.steps
@@ -113,7 +115,7 @@ class Loop:
         return parts | ({"pool": self.pool} if self.pool else {})
 
     def _player(self, group: Group, bench: Bench) -> Player:
-        plan, self._encoder = self.plan, bench.encoder
+        plan = self.plan
         if group.name in plan.fixed:
             player = bench.player(plan.fixed[group.name], group, self.rng)
             return (
@@ -130,7 +132,7 @@ class Loop:
         self.learners[group.name] = make_learner(net, settings, self.replay, *self.rng.spawn(1))
         return self.learners[group.name]
 
-    def _seat(self, bench: Bench, device: torch.device) -> None:
+    def _seat(self, device: torch.device) -> None:
         """In the pool's worlds one team, in turn, is the learners', and the rest are rivals."""
         batch, run = self.batch, self.plan.run
         self.learning = np.ones((batch.worlds, len(batch.agents)), bool)

@@ -12,6 +12,7 @@ from marl.adapters.batches import open_batch
 from marl.bundle import scenarios, shipped_policy
 from marl.errors import MarlError, unknown
 from marl.networks.policies import PolicyNet
+from marl.runs.folder import Folder
 from marl.training.episodes import team_seats
 from marl.training.evaluation import Source, Subject, seat
 from marl.training.opponents import Bench, full_name
@@ -63,7 +64,11 @@ class Match:
         """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
         path = Path(target).expanduser()
         source: Source
-        if target not in scenarios() and (path.is_dir() or path.suffix == ".safetensors"):
+        if (
+            Folder(path).config.is_file()
+            or path.suffix == ".safetensors"
+            or (path.is_dir() and target not in scenarios())
+        ):
             subject = Subject.open(path, which, env, env_args)
             bench = subject.bench(stack.enter_context(open_batch(subject.recipe, 1, render=True)))
             source, who = subject.snapshot, "trained policy"

@@ -9,6 +9,7 @@ from typing import Any
 from marl import bundle
 from marl.adapters.recipe import NO_PATH, Recipe, known_ids, load_file, users_traceback
 from marl.errors import MarlError, UnknownName, unknown
+from marl.learners.settings import TD3
 from marl.runs.config import Config, read_config, validate
 from marl.runs.folder import Folder
 from marl.training.scenario import Algo, Scenario
@@ -64,7 +65,10 @@ def make_request(
         "encoder": getattr(encoder, "__name__", "encoder") if encoder else None,
     }
     config = validate(Config, given, "argument")
-    return Request(name, recipe, config, base.settings, algo is not None, encoder, source)
+    inherited = base.settings
+    if saved and config.algo != saved.algo:  # a complete config spells out the old one's switches
+        inherited = {k: v for k, v in inherited.items() if k.rpartition(".")[2] not in TD3}
+    return Request(name, recipe, config, inherited, algo is not None, encoder, source)
 
 
 def recipe_for(

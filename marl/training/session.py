@@ -16,7 +16,7 @@ from marl.training.recorder import Recorder
 CHECKPOINT_SECONDS = 20.0
 CHECKPOINT_SHARE = 0.04  # of training time, at the most
 DISK_BYTES_PER_SECOND = 200e6  # assumed until a checkpoint has been timed
-SHOW_EVERY = 0.25
+SHOW_EVERY, DRAW_EVERY = 0.25, 60.0  # seconds between the bar's and the curves' refreshes
 
 
 class Stopped(KeyboardInterrupt):
@@ -48,7 +48,7 @@ class Session:
 
     def run(self) -> None:
         loop, schedule = self.loop, self.config.schedule or self.config
-        shown, compiled = 0.0, False
+        shown, drawn, compiled = 0.0, self.seconds, False
         with self._catching_signals():
             while not finished(self.config, self._progress()):
                 before, start = sum(loop.turns.values()), time.perf_counter()
@@ -64,6 +64,9 @@ class Session:
                 if due := mark > self.mark or share >= 1:
                     self.mark = mark
                     self.recorder.record(self.folder, self.seconds)
+                    if self.seconds - drawn > DRAW_EVERY and share < 1:
+                        drawn = self.seconds
+                        self.recorder.draw(self.folder)
                     if loop.pool:
                         loop.pool.remember()
                 if due or start - shown > SHOW_EVERY:

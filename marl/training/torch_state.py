@@ -1,5 +1,7 @@
-"""Sets torch's process-wide switches for a while, and leaves the user's program as it was."""
+"""Switches that hold for the whole process: threads, torch's seed and the allocator."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,3 +25,11 @@ def torch_seed(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, and each update would fault them back in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
