@@ -16,7 +16,7 @@ from marl.cli.reference import as_markdown
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-PART = re.compile(r"(<!-- ([\w: -]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
+PART = re.compile(r"(<!-- ([\w:/ -]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
 
 
 def table(rows: list[dict[str, Any]]) -> str:
@@ -59,12 +59,28 @@ def families() -> str:
     )
 
 
+def kernels() -> str:
+    rates = json.loads((RESULTS / "kernels.json").read_text())
+    return table(
+        [
+            {"Environment": f"`{env}`", "Million steps a second": rate / 1e6}
+            for env, rate in rates.items()
+        ]
+    )
+
+
 def speed(part: str) -> str:
     text = markdown(part, json.loads((RESULTS / "speed.json").read_text())[part])
     return text.strip().partition("\n")[2].strip() + "\n"  # without its heading
 
 
-MAKERS = {"settings": as_markdown, "scores": scores, "families": families, "speed": speed}
+MAKERS = {
+    "settings": as_markdown,
+    "scores": scores,
+    "families": families,
+    "kernels": kernels,
+    "speed": speed,
+}
 
 
 def fill(found: re.Match[str]) -> str:

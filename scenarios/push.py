@@ -5,7 +5,7 @@ from marl import Scenario
 scenario = Scenario(
     env="marl/push-v0",
     algo="maddpg",
-    seconds=60,
+    seconds=40,
     settings={
         "gamma": 0.9,
         "hidden": [64, 64],

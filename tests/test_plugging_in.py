@@ -83,6 +83,53 @@ def test_ids_with_no_lasting_name(tmp_path):
     assert list(actions) == env.agents
 
 
+def test_arguments_keep_their_types_and_spaces_their_meaning(tmp_path):
+    given = {"a": (1, [2]), "b": {3: Path("x")}, "c": np.int64(4), "d": np.ones(2, np.float32)}
+
+    class Fussy(toys.Quiz):
+        sees = toys.spaces.MultiBinary([3])
+
+        def __init__(self, **arguments):
+            super().__init__()
+            assert repr(arguments) == repr(given | {"c": 4})
+            arguments["a"][1].clear()  # which no other copy may notice
+
+        def see(self, agent):
+            return np.ones(3)
+
+    run = train(Fussy, tmp_path, env_args=given)
+    assert marl.evaluate(run.folder, 2, env=Fussy)["episodes"] == 2
+
+
+def test_one_instance_is_not_a_factory(tmp_path):
+    env = toys.Quiz()
+    with pytest.raises(marl.MarlError, match="same environment twice"):
+        train(lambda: env, tmp_path)
+
+
+def test_nothing_is_closed_while_other_copies_are_in_use(tmp_path):
+    class Quitter(toys.Quiz):
+        quits = 0  # as pygame.quit() would, closing one breaks all that exist
+
+        def __init__(self):
+            super().__init__()
+            self.born = Quitter.quits
+
+        def step(self, actions):
+            assert self.born == Quitter.quits
+            return super().step(actions)
+
+        def close(self):
+            Quitter.quits += 1
+
+    assert marl.evaluate(train(Quitter, tmp_path), 2)["episodes"] == 2
+
+
+def test_long_episodes_cut_an_evaluation_short(tmp_path):
+    run = train(toys.Quiz, tmp_path, env_args={"length": 30}, eval_episodes=100, eval_steps=200)
+    assert run.metrics[-1]["eval_episodes"] == 8
+
+
 def test_an_endless_environment_trains_and_evaluates(tmp_path):
     run = train(toys.Salary, tmp_path, env_args={"length": 10**12}, eval_episodes=1)
     assert marl.evaluate(run, 1)["returns"]["agent_0"] == 1000

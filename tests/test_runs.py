@@ -175,8 +175,8 @@ def test_a_plugged_in_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
     run = marl.resume(
         train(tmp_path, lambda: toys.Quiz(3), epsilon=[[0, 1], [1, 0.5]]), 800, quiet=True
     )
-    assert [row["steps"] for row in run.metrics] == [200, 400, 600, 800]
-    assert [row["epsilon/agent"] for row in run.metrics[2:]] == [0.5, 0.5]
+    assert [row["steps"] for row in run.metrics] == [200, 400, 800]
+    assert [row["epsilon/agent"] for row in run.metrics[2:]] == [0.5]
     replay = archive.load_tree(Folder(tmp_path).checkpoint)["loop"]["parts"]["replay"]
     assert np.count_nonzero(replay["links"]["flags"][:, 0] & 1) == 800
     with pytest.raises(marl.MarlError, match="no import path"):
@@ -187,6 +187,16 @@ def test_a_config_with_another_algorithm_gets_that_ones_switches(tmp_path):
     first = train(tmp_path / "a", algo="maddpg", steps=8)
     second = marl.train(first.folder / "config.json", "matd3", out=tmp_path / "b", quiet=True)
     assert Folder(second.folder).read_config().settings["twin_critics"]
+
+
+def test_resume_follows_an_edited_budget_and_update_rate(tmp_path):
+    run = train(tmp_path, algo="dqn", epsilon=[[0, 1], [1, 0.5]])
+    config = json.loads((tmp_path / "config.json").read_text()) | {"steps": 1200}
+    config["settings"]["update_every"] = 40
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    rows = marl.resume(run, quiet=True).metrics[1:]
+    found = [(row["steps"], row["updates"], row["epsilon/agent"]) for row in rows]
+    assert found == [(400, 45, pytest.approx(0.5, abs=0.01)), (600, 50, 0.5), (1200, 65, 0.5)]
 
 
 def test_a_finished_run_says_so(run, capsys):

@@ -7,25 +7,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from marl.adapters.actions import ActionCodec
+from marl.adapters.arguments import restored
 from marl.adapters.cast import find_cast
 from marl.adapters.plugged import PluggedBatch
 from marl.adapters.recipe import Recipe
 from marl.adapters.workers import DividedBatch
 from marl.errors import MarlError
-from marl_envs.batch import Actions, Batch
+from marl_envs.batch import Actions, Array, Batch
 from marl_envs.catalog import make_game
 
 SURVEY_STEPS = 5000  # an episode that outlasts this is taken never to end
-SLOW_STEP = 1e-3  # seconds for all of a batch's worlds; below it, pipes cost more than they save
+# Seconds for one world's step, and for a batch's. Below them, pipes cost more than they save.
+SLOW_STEP, SLOW_BATCH = 5e-4, 4e-3
 
 
 def open_batch(recipe: Recipe, worlds: int, workers: int = 0, render: bool = False) -> Batch:
     if recipe.built_in:
         try:
-            return make_game(recipe.name, recipe.args, worlds)
+            return make_game(recipe.name, restored(recipe.args), worlds)
         except ValueError as error:
             raise MarlError(f"{recipe.name}: {error}") from None
-    cast = find_cast(recipe)
+    if "cast" not in recipe.learnt:  # only once: closing the scout may quit pygame for everyone
+        recipe.learnt["cast"] = find_cast(recipe)
+    cast = recipe.learnt["cast"]
     if workers and worlds > 1 and not recipe.factory:
         # An id that the user's script registered is unknown to a worker, but works here.
         with suppress(MarlError):
@@ -54,19 +58,22 @@ class Survey:
 
     episode_steps: float | None  # None if no episode ended
     time_limited: bool  # every episode was truncated
-    reward_size: float  # the root mean square of the rewards that are not zero
+    reward_sizes: dict[
+        str, float
+    ]  # by group: the root mean square of the rewards that are not zero
     afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
     seconds_per_step: float
 
     def workers(self, worlds: int, cores: int) -> int:
-        return min(cores, worlds) - 1 if self.seconds_per_step * worlds > SLOW_STEP else 0
+        slow = self.seconds_per_step > max(SLOW_STEP, SLOW_BATCH / worlds)
+        return min(cores, worlds) - 1 if slow else 0
 
 
 def survey(batch: Batch) -> Survey:
     """Plays a batch of one world until it has finished some episodes."""
     play, step = RandomPlay(batch), batch.reset(0)
     steps = episodes = truncations = 0
-    rewards: list[float] = []
+    rewards = []
     times = []
     features: dict[str, int] = {}
     moves = dict.fromkeys(step.observations, 0)
@@ -78,13 +85,17 @@ def survey(batch: Batch) -> Survey:
         actions, start = play(), time.perf_counter()
         step = batch.step(actions)
         times.append(time.perf_counter() - start)
-        rewards += step.rewards[step.rewards != 0].tolist()
+        rewards.append(step.rewards[0].astype(float))
         episodes += int(step.done[0])
         truncations += int(step.done[0] and step.truncated.any())
     return Survey(
         episode_steps=steps / episodes if episodes else None,
         time_limited=truncations == episodes,
-        reward_size=float(np.sqrt(np.mean(np.square(rewards)))) if rewards else 1.0,
+        reward_sizes={g.name: _size(np.array(rewards)[:, g.slots]) for g in batch.groups},
         afterstates={name: (width, moves[name] / steps) for name, width in features.items()},
         seconds_per_step=float(np.median(times)),
     )
+
+
+def _size(rewards: Array) -> float:
+    return float(np.sqrt(np.square(rewards[rewards != 0]).mean())) if rewards.any() else 1.0

@@ -43,8 +43,13 @@ def names_of(agents: Sequence[Hashable]) -> dict[Hashable, str]:
 
 def find_cast(recipe: Recipe) -> Cast:
     world = world_of(recipe.make())
+    twin = recipe.make()
+    if twin.unwrapped is world.env.unwrapped:
+        raise MarlError(
+            f"{recipe.name} returns the same environment twice: make a new one each call"
+        )
     try:
-        with closing(world.env):
+        with closing(world.env), closing(twin):
             spaces = _spaces(world)
             metadata = getattr(world.env, "metadata", None) or {}
     except (MarlError, EnvError):

@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     path: Path
     space: Leaf
     columns: slice
-    firsts: Array | None  # of a one-hot part: the column at which each of its choices begins
+    hot: list[tuple[int, range]]  # of a one-hot part: each choice's first column, and its values
 
 
 class ObservationCodec:
@@ -71,14 +71,15 @@ class ObservationCodec:
         self.parts: list[_Part] = []
         self.size = 0
         for path, leaf in found:
-            counts = _counts(leaf)
-            firsts = None if counts is None else self.size + np.cumsum(counts) - counts
-            end = self.size + (prod(leaf.shape or ()) if counts is None else int(counts.sum()))
-            self.parts.append(_Part(path, leaf, slice(self.size, end), firsts))
-            self.size = end
+            start, hot = self.size, []
+            for values in _choices(leaf):
+                hot.append((self.size, values))
+                self.size += len(values)
+            self.size += 0 if hot else prod(leaf.shape or ())
+            self.parts.append(_Part(path, leaf, slice(start, self.size), hot))
         self.pixels = sum(picture.size for picture in self.pictures)
 
-        kinds = [np.dtype(p.space.dtype if p.firsts is None else np.uint8) for p in self.parts]
+        kinds = [np.dtype(np.uint8 if p.hot else p.space.dtype) for p in self.parts]
         # Torch cannot index the wider unsigned types, so those move up to a signed one.
         widest = np.result_type(np.bool_, *kinds)
         unsigned = widest.kind == "u" and widest.itemsize > 1
@@ -93,26 +94,28 @@ class ObservationCodec:
         found = np.zeros(self.size, bool)
         for _, leaf, columns, _ in self.parts:
             if isinstance(leaf, spaces.Box):
-                found[columns] = leaf.dtype.kind == "f" or leaf.high.max() > 1
+                found[columns] = (
+                    leaf.dtype.kind == "f" or leaf.high.max() > 1 or leaf.low.min() < -1
+                )
         return found[self.pixels :]
 
     def encode(self, observation: Any, row: Array) -> None:
         """Writes into `row`. Raises ValueError, KeyError or TypeError if it does not fit."""
         wide = np.empty(self.size, np.float32) if self.packed else row
-        for path, leaf, columns, firsts in self.parts:
+        for path, leaf, columns, hot in self.parts:
             value = np.asarray(pick(observation, path))
             if value.size != prod(leaf.shape or ()):
                 raise ValueError(f"its shape is {value.shape}, not {leaf.shape}")
             if value.dtype.kind == "f" and leaf.dtype.kind != "f" and not np.isfinite(value).all():
                 raise ValueError("it holds NaN or infinity")  # which whole numbers would hide
-            if firsts is None:
+            if not hot:
                 wide[columns] = value.reshape(-1)
-            else:
-                index = (value - _start(leaf)).reshape(-1).astype(np.int64)
-                wide[columns] = 0
-                inside = (index >= 0) & (index < _counts(leaf))
-                wide[(firsts + index)[inside]] = 1
-                if not inside.all():
+                continue
+            wide[columns] = 0
+            for choice, (first, values) in zip(value.ravel().tolist(), hot, strict=True):
+                if int(choice) in values:
+                    wide[first + int(choice) - values.start] = 1
+                else:
                     stray = f"observations stray past {leaf}; they are read as none of its values"
                     warnings.warn(stray, StrayWarning, stacklevel=1)
         if self.packed:
@@ -129,11 +132,9 @@ class ObservationCodec:
     def decode(self, wide: Array) -> Any:
         """The observation, less its mask, from a widened row."""
         parts = {}
-        for path, leaf, columns, firsts in self.parts:
-            value = wide[columns]
-            if firsts is not None:
-                choices = np.split(value, firsts[1:] - columns.start)
-                value = np.array([choice.argmax() for choice in choices]) + np.ravel(_start(leaf))
+        for path, leaf, columns, hot in self.parts:
+            picks = [values[wide[first : first + len(values)].argmax()] for first, values in hot]
+            value = np.array(picks) if hot else wide[columns]
             shaped = value.astype(leaf.dtype).reshape(leaf.shape or ())
             parts[path] = shaped[()] if isinstance(leaf, spaces.Discrete) else shaped
         return assemble(self.space, parts)
@@ -147,11 +148,9 @@ def find_mask(observation: Any, info: Any) -> Any:
     return None
 
 
-def _counts(leaf: Leaf) -> Array | None:
-    if isinstance(leaf, spaces.Discrete):
-        return np.array([leaf.n], np.int64)
-    return leaf.nvec.ravel().astype(np.int64) if isinstance(leaf, spaces.MultiDiscrete) else None
-
-
-def _start(leaf: Leaf) -> Any:
-    return getattr(leaf, "start", 0)
+def _choices(leaf: Leaf) -> list[range]:
+    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return []
+    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    pairs = zip(np.ravel(leaf.start).tolist(), np.ravel(counts).tolist(), strict=True)
+    return [range(start, start + count) for start, count in pairs]

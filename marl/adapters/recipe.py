@@ -8,7 +8,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,7 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.env_registry.registration import aec_registry, parallel_registry
 
+from marl.adapters.arguments import portable, restored
 from marl.errors import EnvError, MarlError, missing_extra, unknown
 from marl_envs.catalog import CATALOG
 
@@ -31,13 +32,15 @@ _FAMILIES = ("classic", "butterfly", "sisl")
 @dataclass(frozen=True)
 class Recipe:
     name: str  # an id, `package.module:factory` or `/absolute/file.py:factory`
-    args: Mapping[str, Any] = field(default_factory=dict)
+    args: Mapping[str, Any] = field(default_factory=dict)  # in portable form
     root: str | None = None  # the folder from which a user's own package imports
     factory: Factory | None = None  # one that no worker could import
+    learnt: dict[str, Any] = field(default_factory=dict, init=False, compare=False)  # about it
 
     @classmethod
     def of(cls, env: str | Factory, args: Mapping[str, Any], root: str | None = None) -> Self:
         """Checks that `env` names something, and gives it its full name."""
+        args = portable(args)
         if callable(env):
             name = _import_path(env)
             return cls.of(name, args) if name else cls(NO_PATH, args, factory=env)
@@ -58,14 +61,11 @@ class Recipe:
     def built_in(self) -> bool:
         return self.name in CATALOG
 
-    def with_args(self, args: Mapping[str, Any]) -> Self:
-        return replace(self, args={**self.args, **args})
-
     def make(self, render: bool = False) -> Any:
         """A ParallelEnv, an AECEnv or a Gymnasium environment."""
         try:
             factory = self.factory or self._factory()
-            args = dict(self.args)
+            args = restored(self.args)
             if render and _accepts(factory, {**args, "render_mode": ""}) is None:
                 args["render_mode"] = "rgb_array"
             if refusal := _accepts(factory, args):

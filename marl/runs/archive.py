@@ -27,7 +27,7 @@ def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
     """Gives a temporary name that becomes `path` once written. The old file becomes `keep_as`."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         mode = partial.stat().st_mode  # as the umask has it; some writers make their own file
         yield partial

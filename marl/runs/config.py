@@ -22,13 +22,13 @@ class RunSettings(Settings):
 
     chosen = frozenset(
         {"num_envs", "threads", "replay_size", "warmup_steps", "evaluations", "eval_episodes"}
-        | {"eval_max_steps", "competitive", "replay_on_device"}
+        | {"eval_max_steps", "competitive", "replay_on_device", "workers", "eval_steps"}
     )
 
     num_envs: int = Field(16, ge=1, le=65_536)
     """Copies of the environment that step together."""
-    workers: int | None = Field(None, ge=0, le=256)
-    """Extra processes that step a plugged-in environment; unset, used if it is slow."""
+    workers: int = Field(0, ge=0, le=256)
+    """Extra processes that step a plugged-in environment."""
     threads: int = Field(1, ge=1, le=256)
     """Threads for torch."""
     replay_size: int = Field(100_000, ge=2, le=2_000_000_000)
@@ -45,6 +45,8 @@ class RunSettings(Settings):
     """Evaluations over the budget. Each adds a row to `metrics.csv`."""
     eval_episodes: int = Field(100, ge=1, le=100_000)
     """Episodes in each."""
+    eval_steps: int | None = Field(None, ge=1)
+    """An evaluation begins no more episodes after this many steps."""
     eval_max_steps: int = Field(10_000, ge=1)
     """An evaluation episode stops after this many steps, so that an endless one ends."""
     competitive: bool = True
@@ -95,9 +97,8 @@ class Config(Budget):
     versions: dict[str, str] = {}
 
     def dumps(self) -> str:
-        data = self.model_dump()
-        ordered = {"format": FORMAT, "env": self.env} | data
-        return json.dumps(ordered, indent=2, ensure_ascii=False, default=_plain) + "\n"
+        """JSON with one key to a line, which is easy to edit."""
+        return _lines({"format": FORMAT, "env": self.env} | self.model_dump(), 2) + "\n"
 
 
 def validate(model: type[M], given: Mapping[str, Any], kind: str = "setting") -> M:
@@ -192,11 +193,9 @@ def _integer(digits: str) -> int:
     return int(digits)
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Path):
-        return str(value)
-    raise MarlError(
-        f"{value!r} cannot be written to config.json: pass it from inside your factory instead"
-    )
+def _lines(value: Any, levels: int, indent: str = "") -> str:
+    if not (levels and isinstance(value, dict) and value):
+        return json.dumps(value, ensure_ascii=False)
+    inner = indent + "  "
+    pairs = (f"{inner}{_lines(key, 0)}: {_lines(v, levels - 1, inner)}" for key, v in value.items())
+    return "{\n" + ",\n".join(pairs) + f"\n{indent}}}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from marl.runs.archive import replacing
 from marl.runs.folder import Row
 
-UNPLOTTED = ("steps", "seconds", "episodes", "updates", "score")
+UNPLOTTED = ("steps", "seconds", "episodes", "updates", "score", "eval_episodes")
 TITLES = {"return": "return in evaluation", "mean_return": "mean return over the trained agents"}
 MOST_PANELS, MOST_NAMED = 24, 8
 

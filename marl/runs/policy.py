@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from marl.adapters import spaces
+from marl.adapters.arguments import restored
 from marl.adapters.cast import Cast, name_of
 from marl.adapters.observations import find_mask
 from marl.adapters.plugged import blank_step
@@ -25,6 +26,8 @@ from marl.runs.folder import Folder, live_objects
 from marl_envs.batch import Array, Group
 from marl_envs.catalog import CATALOG, make_game
 
+FACTS = ("fixed", "env", "env_args", "steps", "rank", "opponent")
+
 
 @dataclass
 class Snapshot:
@@ -37,6 +40,7 @@ class Snapshot:
     env_args: dict[str, Any]
     steps: int = 0
     rank: list[float] = field(default_factory=list)  # its evaluation; the higher list is better
+    opponent: str | None = None  # against whom that was
 
     def save(self, path: Path) -> None:
         groups = {
@@ -49,9 +53,7 @@ class Snapshot:
         }
         for name, net in self.nets.items():
             groups[name] |= {"blueprint": net.plan.model_dump(), "weights": net.state_dict()}
-        facts = {
-            name: getattr(self, name) for name in ("fixed", "env", "env_args", "steps", "rank")
-        }
+        facts = {name: getattr(self, name) for name in FACTS}
         save_tree(path, {"groups": groups, **facts})
 
     @classmethod
@@ -72,8 +74,7 @@ class Snapshot:
                         )
                     weights = {key: torch.from_numpy(w) for key, w in saved["weights"].items()}
                     nets[name].load_state_dict(weights)
-            facts = (tree[name] for name in ("fixed", "env", "env_args", "steps", "rank"))
-            return cls(tuple(groups), nets, *facts)
+            return cls(tuple(groups), nets, **{name: tree[name] for name in FACTS})
         except MarlError:
             raise
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
@@ -88,12 +89,17 @@ class Snapshot:
             raise MarlError(f"that run has no network for {group.name!r}; it has {have}")
         for what in ("size", "observation_space", "action_space"):
             trained, given = getattr(net.group, what), getattr(group, what)
-            if trained != given:
+            if _comparable(trained) != _comparable(given):
                 raise MarlError(
                     f"that run's {group.name!r} has {what.replace('_', ' ')} {trained}, "
                     f"but this environment's has {given}"
                 )
         return net
+
+
+def _comparable(fact: Any) -> Any:
+    """Spaces as they are saved: MultiBinary(3) and MultiBinary([3]) are then the same."""
+    return fact if isinstance(fact, int) else spaces.to_json(fact)
 
 
 def weights_of(run: str | PathLike[str], which: str = "best") -> Path:
@@ -194,7 +200,7 @@ class Policy:
         if snapshot.fixed[group.name] == "random":
             return RandomPlayer(group, np.random.default_rng(0))
         if snapshot.fixed[group.name] == "scripted":
-            return ScriptedPlayer(group, make_game(snapshot.env, snapshot.env_args))
+            return ScriptedPlayer(group, make_game(snapshot.env, restored(snapshot.env_args)))
         raise MarlError(
             f"{group.name!r} was played by {snapshot.fixed[group.name]}, "
             "and loading a policy never imports code: choose its actions yourself"

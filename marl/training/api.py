@@ -15,7 +15,6 @@ from marl.networks.encoder import EncoderClass
 from marl.runs.archive import load_tree
 from marl.runs.config import Budget, located, validate
 from marl.runs.folder import Folder, Run, live_objects
-from marl.training.defaults import cores
 from marl.training.display import Display, command, describe
 from marl.training.loop import Loop
 from marl.training.opponents import Bench, is_run
@@ -58,7 +57,9 @@ def start(request: Request, out: Path | None, display: Display) -> Run:
         Folder(out).refuse_if_used()
     with ExitStack() as stack:
         # Everything is built before the folder is, so that bad input leaves nothing behind.
-        loop, recorder, bench = build(request, None, stack)
+        # A run that is being repeated has its own copies of other runs' policies.
+        repeated = Folder(request.source.parent) if request.source else None
+        loop, recorder, bench = build(request, repeated, stack)
         folder = Folder.create(out, request.name)
         stack.enter_context(folder.locked())
         folder.refuse_if_used()
@@ -88,12 +89,12 @@ def resume(
         saved = config = folder.read_config()
         if steps is not None or seconds is not None:
             budget = validate(Budget, {"steps": steps, "seconds": seconds}, "argument")
-            first = config.schedule or Budget(steps=config.steps, seconds=config.seconds)
-            config = config.model_copy(update=dict(budget) | {"schedule": first})
+            config = config.model_copy(update=dict(budget))
         checkpoint = folder.find_checkpoint(display.say)
-        if checkpoint and finished(
-            config, progress := load_tree(checkpoint, arrays=False)["progress"]
-        ):
+        progress = load_tree(checkpoint, arrays=False)["progress"] if checkpoint else None
+        if progress and progress["schedule"] != config.model_dump(include={"steps", "seconds"}):
+            config = config.model_copy(update={"schedule": Budget(**progress["schedule"])})
+        if progress and finished(config, progress):
             display.say(
                 f"{folder.path} has already finished, after {progress['steps']:,} steps. To go on, "
                 "give a larger --steps or --seconds, and unset any target_score that it reached."
@@ -103,7 +104,7 @@ def resume(
         maker = env or (factory if config.env == NO_PATH else None) or config.env
         args = {**config.env_args, **(env_args or {})}
         recipe = recipe_for(maker, args, None if env else config.env_root)
-        changes = {"env": recipe.name, "env_args": args, "env_root": recipe.root}
+        changes = {"env": recipe.name, "env_args": recipe.args, "env_root": recipe.root}
         config = config.model_copy(update=changes | {"device": device or config.device})
         request = Request("", recipe, config, encoder=encoder, source=folder.config)
         loop, recorder, _ = build(request, folder, stack)
@@ -129,10 +130,9 @@ def build(
         except MarlError as error:
             raise (located(error, request.source) if request.source else error) from None
     run = plan.run
-    workers = found.workers(run.num_envs, cores()) if run.workers is None else run.workers
     keep_freed_memory()
     stack.enter_context(torch_threads(run.threads))
-    batch = stack.enter_context(open_batch(recipe, run.num_envs, workers))
+    batch = stack.enter_context(open_batch(recipe, run.num_envs, run.workers))
     bench = Bench(batch, folder, request.encoder)
     loop = Loop(plan, bench)
     return loop, Recorder(loop, recipe, bench, stack), bench
@@ -155,7 +155,7 @@ def _finish(session: Session, request: Request) -> Run:
         with closing(display):
             session.run()
     except Stopped:
-        display.say(f"Stopped and saved. To go on:\n  {command('resume', folder.path)}")
+        display.say(f"Stopped and saved. To go on:\n  {_tip('resume', session)}")
         raise
     display.say(_conclusion(session))
     return Run(folder.path.absolute(), request.recipe.factory, request.encoder)
@@ -182,17 +182,24 @@ def _conclusion(session: Session) -> str:
         return {k.removeprefix(prefix): v for k, v in row.items() if k.startswith(prefix)}
 
     result = {
-        "episodes": session.settings.eval_episodes,
+        "episodes": row["eval_episodes"],
         "returns": under("return/"),
         "stats": under("stats/"),
     }
-    which = "Best" if session.recorder.judged else "Last"
-    tips = [
-        command("eval", path),
-        command("watch", path),
-        command("watch", path, "--video", "match.mp4"),
-    ]
-    if not session.recorder.judged:
-        tips.insert(1, command("eval", path, "--against", "random"))
+    which = "Best" if session.recorder.judged and row["steps"] == steps else "Last"
+    tips = [_tip("evaluate", session)]
+    if tips[0].startswith("marl "):
+        tips += [] if session.recorder.judged else [command("eval", path, "--against", "random")]
+        tips += [command("watch", path), command("watch", path, "--video", "match.mp4")]
     lines = [f"{which} snapshot, at step {row['steps']:,}:", describe(row | result), "Next:"]
     return "\n".join(lines + [f"  {tip}" for tip in tips])
+
+
+def _tip(function: str, session: Session) -> str:
+    """The command, or the call for a run whose factory or encoder no command could import."""
+    config, path = session.config, session.folder.path
+    needs = ", env=YOUR_FACTORY" * (config.env == NO_PATH)
+    needs += f", encoder={config.encoder}" * bool(config.encoder)
+    if needs:
+        return f"marl.{function}({str(path)!r}{needs})"
+    return command({"evaluate": "eval"}.get(function, function), path)

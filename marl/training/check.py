@@ -13,7 +13,7 @@ from marl.adapters.observations import StrayWarning
 from marl.adapters.recipe import Recipe
 from marl.errors import EnvError, MarlError, UnsupportedSpace
 from marl.runs.config import Budget
-from marl.training.defaults import Task, cores
+from marl.training.defaults import Task
 from marl.training.display import command
 from marl.training.request import DEFAULT_SECONDS, make_request
 from marl_envs.batch import Batch
@@ -77,7 +77,7 @@ def _describe(recipe: Recipe) -> dict[str, Any]:
     with open_batch(recipe, 1) as one:
         task = Task(one, survey(one), Budget(seconds=DEFAULT_SECONDS), recipe.built_in)
     worlds = KERNEL_WORLDS if recipe.built_in else task.run({})["num_envs"]
-    workers = 0 if recipe.built_in else task.survey.workers(worlds, cores())
+    workers = task.run({})["workers"]
     with open_batch(recipe, worlds, workers) as batch:
         speed = _speed(batch)
     groups = {

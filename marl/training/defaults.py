@@ -86,14 +86,14 @@ class Task:
         costly = self.pictures or recurrent
         batch_size = _within(BATCH_FLOATS / self.floats / history, 4, 32 if costly else 128)
         if self.budget.steps:
-            updates = 1500 if costly else 4000
+            updates = 1200 if costly else 3000
             every = min(max(self.steps // updates, 4 if costly else 1), 64 if self.built_in else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
             every = 64 if self.built_in else _within(1e-3 / self.survey.seconds_per_step, 2, 8)
             every *= 2 if costly else 1
         # Random play may end at once where good play lasts, unless a time limit ended it.
         brief = self.survey.time_limited and episode is not None and episode <= 50
-        size, stray = self.survey.reward_size, round(min(2 / (episode or 100), 0.3), 3)
+        size, stray = self.survey.reward_sizes[group.name], round(min(2 / (episode or 100), 0.3), 3)
         wide = sees.size - sees.pixels > 12 or ActionCodec(group.action_space).options > 8
         return {
             "gamma": 0.9 if brief else 0.99,
@@ -102,7 +102,8 @@ class Task:
             "hidden": [128, 128] if wide else [64, 64],
             "update_every": every,
             "lr": line(5e-4, 1e-4) if self.pictures else line(2e-3, 1e-4),
-            "optimizer": "adam" if costly else "soap",
+            # SOAP's long steps can pin an untuned actor against the limits of its actions.
+            "optimizer": "adam" if costly or "actor_lr" in given else "soap",
             # A rival may play anything, so keep meeting odd positions: two random moves a game.
             **({"epsilon": line(1, stray, until=0.4)} if self.batch.turn_based else {}),
             "reward_scale": 1.0 if 0.03 <= size <= 3 else 10.0 ** -round(log10(size)),
@@ -110,6 +111,7 @@ class Task:
         }
 
     def run(self, given: dict[str, Any]) -> dict[str, Any]:
+        """`given` is the settings that the user gave."""
         episode = self.survey.episode_steps or 1000
         most = _within(BATCH_FLOATS / 4 / self.floats, 2, 128 if self.built_in else 16)
         worlds = _within(self.steps / max(10 * episode, 1000), 1, most)
@@ -117,7 +119,8 @@ class Task:
             min(max(self.steps / 2e6, 20) if self.built_in else max(self.steps / 1e5, 10), 200)
         )
         # Evaluation takes at most about a quarter of the steps that training does.
-        episodes = int(min(max(self.steps / 4 / evaluations / episode, 2), 100))
+        allowance = int(self.steps / 4 / evaluations)
+        episodes = int(min(max(allowance / episode, 2), 100))
         fast = self.built_in and not self.pictures
         phase = given.get("practice_steps") or self.steps
         return {
@@ -125,7 +128,13 @@ class Task:
             # Threads wait for each other by spinning, so they crawl unless cores are to spare.
             "threads": min(max(cores() // 2, 1), 4) if self.pictures else 1,
             "warmup_steps": int(min(phase / 20, 5000 if self.built_in else 1000)),
+            "workers": 0
+            if self.built_in
+            else self.survey.workers(given.get("num_envs", worlds), cores()),
             "evaluations": evaluations,
+            "eval_steps": None
+            if self.built_in or "eval_episodes" in given
+            else max(allowance, 2000),
             "eval_episodes": _within(25_000 / episode, 16, 512) if fast else episodes,
             "eval_max_steps": 10**6
             if self.built_in

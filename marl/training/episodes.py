@@ -63,20 +63,33 @@ def team_seats(batch: Batch, teams: Sequence[Sequence[str]] | None = None) -> Ar
     return np.array([[agent in team for agent in batch.agents] for team in teams or batch.teams])
 
 
-def play(batch: Batch, lineup: Lineup, episodes: int, seed: int, limit: int | None) -> Episodes:
-    """Each world plays a fixed share, so that short episodes are not counted more often."""
+def play(
+    batch: Batch,
+    lineup: Lineup,
+    episodes: int,
+    seed: int,
+    limit: int | None,
+    allowance: int | None = None,
+) -> Episodes:
+    """Each world plays a fixed share, so that short episodes are not counted more often.
+
+    After `allowance` steps, the episodes under way are the last.
+    """
     owed = np.bincount(np.arange(episodes) % batch.worlds, minlength=batch.worlds)
     tally = Tally(batch, limit)
-    found = Episodes(np.zeros(episodes, np.int64), np.zeros((episodes, len(batch.agents))), {})
-    step, count = tally.add(batch.reset(seed)), 0
-    while count < episodes:
-        step = tally.add(batch.step(lineup(step).real))
-        if len(worlds := np.flatnonzero(step.done & (owed > 0))):
-            rows = slice(count, count := count + len(worlds))
-            owed[worlds] -= 1
-            found.worlds[rows], found.returns[rows] = worlds, tally.returns[worlds]
-            for name, values in tally.stats.items():
-                found.stats.setdefault(name, np.full_like(found.returns, np.nan))[rows] = values[
-                    worlds
-                ]
-    return found
+    worlds, returns, stats = [], [], []
+    step, steps = tally.add(batch.reset(seed)), 0
+    while owed.any():
+        step, steps = tally.add(batch.step(lineup(step).real)), steps + batch.worlds
+        if allowance and steps > allowance:
+            owed = owed.clip(max=1)
+        if len(ended := np.flatnonzero(step.done & (owed > 0))):
+            owed[ended] -= 1
+            worlds.append(ended)
+            returns.append(tally.returns[ended])
+            stats.append({name: values[ended] for name, values in tally.stats.items()})
+    reported = {
+        name: np.concatenate([s.get(name, r * np.nan) for s, r in zip(stats, returns, strict=True)])
+        for name in tally.stats
+    }
+    return Episodes(np.concatenate(worlds), np.concatenate(returns), reported)

@@ -94,6 +94,7 @@ def score(
     seed: int,
     limit: int | None,
     against: Source | None = None,
+    allowance: int | None = None,
 ) -> dict[str, Any]:
     """What `marl eval --json` prints."""
     batch, teams = bench.batch, team_seats(bench.batch)
@@ -107,8 +108,9 @@ def score(
         side = np.resize(np.flatnonzero(teams @ trained), batch.worlds)  # each world's, in turn
         seats = teams[side]
         sides = [(source, seats), (against, ~seats)]
-    played = play(batch, seat(bench, sides, seed), episodes, seed, limit)
+    played = play(batch, seat(bench, sides, seed), episodes, seed, limit, allowance)
 
+    episodes = len(played.worlds)
     held = seats[played.worlds]
     ours = held & trained
     result: dict[str, Any] = {

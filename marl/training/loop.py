@@ -44,9 +44,7 @@ class Loop:
         for name, learner in self.learners.items():
             learner.sampler.admit(closed)
             teacher = self.practice[name] if self.steps <= run.practice_steps else learner
-            while (
-                self.turns[name] < (self.steps - run.warmup_steps) // learner.settings.update_every
-            ):
+            while self.turns[name] < self._earned(name):
                 self.turns[name] += 1
                 teacher.update()
         if self.pool:
@@ -86,9 +84,7 @@ class Loop:
 
     def state(self) -> dict[str, Any]:
         return {
-            "counts": {
-                name: getattr(self, name) for name in ("steps", "episodes", "return_sum", "turns")
-            },
+            "counts": {name: getattr(self, name) for name in ("steps", "episodes", "return_sum")},
             "layout": [self.replay.worlds, self.replay.length],
             "rng": self.rng.bit_generator.state,
             "worlds": self.batch.snapshot() if isinstance(self.batch, Game) else None,
@@ -99,6 +95,7 @@ class Loop:
         if state["layout"] != [self.replay.worlds, self.replay.length]:
             raise ValueError("num_envs or replay_size has changed")
         vars(self).update(state["counts"])
+        self.turns = {name: self._earned(name) for name in self.learners}
         self.rng.bit_generator.state = state["rng"]
         for name, part in self._parts().items():
             part.restore(state["parts"][name])
@@ -107,6 +104,11 @@ class Loop:
         else:  # a user's environment cannot be saved, so its worlds begin new episodes
             self.replay.abandon_episodes()
             self.tally.add(self.batch.reset(int(self.rng.integers(2**31))))
+
+    def _earned(self, name: str) -> int:
+        """The updates that a learner is owed for all the steps so far."""
+        steps = max(self.steps - self.plan.run.warmup_steps, 0)
+        return int(steps // self.plan.learners[name].update_every)
 
     def _parts(self) -> dict[str, Any]:
         parts: dict[str, Any] = {"replay": self.replay, "lineup": self.lineup, "tally": self.tally}
@@ -141,7 +143,10 @@ class Loop:
             nets = {name: learner.net for name, learner in self.learners.items()}
             rivals = {name: self._copy(net).to(device) for name, net in nets.items()}
             self.pool = Pool(nets, rivals, run.pool_size, self.rng)
-            teams, worlds = team_seats(batch), np.arange(ceil(batch.worlds * run.pool_share))
+            teams, worlds = (
+                team_seats(batch),
+                np.arange(max(ceil(batch.worlds * run.pool_share), len(batch.teams))),
+            )
             self.learning[worlds] = teams[worlds % len(teams)]
         seatings = []
         for group in batch.groups:

@@ -63,6 +63,7 @@ class Match:
     ) -> Self:
         """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
         path = Path(target).expanduser()
+        path = path.parent if path.name == "config.json" else path
         source: Source
         if (
             Folder(path).config.is_file()

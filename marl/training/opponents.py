@@ -28,7 +28,7 @@ def full_name(player: str | PathLike[str], also: Iterable[str] = ()) -> str:
     if bot := _bot(name):
         return f"{Path(bot[1]).expanduser().resolve()}:{bot[2]}"
     path = Path(name).expanduser()
-    if path.exists() or len(path.parts) > 1:
+    if (name and path.exists()) or len(path.parts) > 1:
         return str(path.resolve())
     raise unknown("algorithm or player" if also else "player", name, [*also, *PLAIN])
 

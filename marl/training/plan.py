@@ -76,7 +76,7 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
     }
     if given.get("opponent"):
         given["opponent"] = full_name(str(given["opponent"]))
-    guesses = task.run(validate(RunSettings, given).model_dump())
+    guesses = task.run(validate(RunSettings, given).model_dump(exclude_unset=True))
     trained = {agent for g in batch.groups if g.name in learners for agent in g.agents}
     guesses["competitive"] = sum(bool(trained & set(team)) for team in batch.teams) > 1
     run = validate(RunSettings, guesses | given)
@@ -100,7 +100,6 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
     }
     told = {k: v for k, v in guesses.items() if k not in given} | _flat(chosen)
     config = config.model_copy(update=complete)
-    config.dumps()  # refuses arguments that cannot be saved, before any work is done
     return Plan(config, run, learners, fixed, contents, told)
 
 
@@ -111,7 +110,7 @@ def _algorithms(algo: str | dict[str, str] | None, task: Task) -> dict[str, str]
         raise unknown("group", name, groups)
     found = {}
     for name, group in groups.items():
-        choice = wanted.get(name) or wanted.get("*") or task.algorithm(group)
+        choice = wanted.get(name, wanted.get("*", task.algorithm(group)))
         found[name] = choice if choice in ALGORITHMS else full_name(choice, ALGORITHMS)
         _check_algorithm(choice, group, task)
     return found
@@ -198,10 +197,10 @@ def _check(
             task.floats * settings.hidden[0] + sum(w * w for w in settings.hidden[1:])
         )
         needs[f"hidden={list(settings.hidden)} for {name!r}"] = weights * 40
-    for what, size in needs.items():
-        if size > 0.8 * memory():
+    for what, size in needs.items():  # half, since resuming holds the replay twice for a moment
+        if size > memory() / 2:
             raise MarlError(
-                f"{what} needs {size / 1e9:,.1f} GB, and the memory is {memory() / 1e9:,.1f} GB"
+                f"{what} needs {size / 1e9:,.1f} GB, over half of the {memory() / 1e9:,.1f} GB here"
             )
     if run.replay_size < 4 * run.num_envs:
         raise MarlError(
@@ -209,6 +208,10 @@ def _check(
         )
     if (run.opponent or run.pool_size) and len(task.batch.teams) < 2:
         raise MarlError("opponent and pool_size need two teams, and this environment has one")
+    if run.pool_size and run.num_envs < len(task.batch.teams):
+        raise MarlError(
+            f"pool_size needs num_envs={len(task.batch.teams)} or more, one for each team"
+        )
     if run.target_score is not None and run.competitive and not run.opponent:
         raise MarlError("target_score needs a score: set opponent, or competitive=false")
     if run.practice_steps and any(isinstance(s, AfterstateSettings) for s in learners.values()):

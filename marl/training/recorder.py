@@ -1,7 +1,7 @@
 """Evaluates a run as it goes, and writes the results: metrics, snapshots and videos."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Recorder:
         """Its environments stay open until `stack` closes, since closing one can quit pygame."""
         self.loop, self.run, self.stack = loop, loop.plan.run, stack
         run, teams = self.run, len(loop.batch.teams) if self.run.opponent else 1
-        most = None if recipe.built_in else min(run.num_envs, 8)
+        most = None if recipe.built_in else min(run.num_envs, 4)
         batch = open_batch(recipe, worlds_for(recipe, run.eval_episodes, teams, most))
         self.bench = bench.at(stack.enter_context(batch))
         for group in batch.groups if run.opponent else ():
@@ -48,9 +48,16 @@ class Recorder:
         run, snapshot = self.run, self.loop.snapshot()
         seed = EVALUATION_SEED + self.loop.plan.config.seed
         result = score(
-            self.bench, snapshot, run.eval_episodes, seed, episode_limit(run), run.opponent
+            self.bench,
+            snapshot,
+            run.eval_episodes,
+            seed,
+            episode_limit(run),
+            run.opponent,
+            run.eval_steps,
         )
         if self.judged:
+            snapshot.opponent = run.opponent
             snapshot.rank = [result[key] for key in ("win_rate", "mean_return") if key in result]
         self.rows.append(row := self._row(result, snapshot, seconds))
         if snapshot.rank >= self.best_rank(folder):
@@ -74,13 +81,17 @@ class Recorder:
 
     def best_rank(self, folder: Folder) -> list[float]:
         """From the file itself, which may be newer than the checkpoint that was resumed."""
-        path = folder.weights("best")
-        try:
-            return (
-                list(load_tree(path, arrays=False)["rank"]) if self.judged and path.exists() else []
-            )
-        except DamagedError:
-            return []
+        path, yardstick = (
+            folder.weights("best"),
+            (self.run.opponent, self.loop.plan.config.env_args),
+        )
+        with suppress(DamagedError):
+            if self.judged and path.exists():
+                best = load_tree(path, arrays=False)
+                return (
+                    list(best["rank"]) if (best["opponent"], best["env_args"]) == yardstick else []
+                )
+        return []
 
     def draw(self, folder: Folder) -> None:
         if self.rows:
@@ -94,6 +105,7 @@ class Recorder:
         row |= {
             key: result[key] for key in ("win_rate", "loss_rate", "mean_return") if key in result
         }
+        row["eval_episodes"] = result["episodes"]
         row |= {f"return/{agent}": value for agent, value in result["returns"].items()}
         if episodes := loop.episodes - self.counted["episodes"]:
             means = (loop.return_sum - self.counted["return_sum"]) / episodes

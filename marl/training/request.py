@@ -53,7 +53,7 @@ def make_request(
         steps, seconds = base.steps, base.seconds
     given = {
         "env": recipe.name,
-        "env_args": args,
+        "env_args": recipe.args,
         "env_root": recipe.root,
         "algo": _merged(base.algo, algo),
         "settings": dict(settings or {}),
@@ -87,7 +87,7 @@ def _base(target: Target) -> tuple[str, Scenario, Path | None]:
     if callable(target):
         return _env_name(target), Scenario(target), None
     if not isinstance(target, str | PathLike):
-        raise MarlError(f"the target is a {type(target).__name__}: pass a function that makes it")
+        raise MarlError(f"the target is a {type(target).__name__}: pass a class or a factory")
     text = fspath(target)
     path = bundle.scenarios().get(text) or Path(text).expanduser()
     if path.suffix == ".py":

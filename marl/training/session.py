@@ -40,7 +40,6 @@ class Session:
         self.loop, self.recorder, self.folder, self.display = loop, recorder, folder, display
         self.config, self.settings = loop.plan.config, loop.plan.run
         self.seconds = 0.0  # of training, without evaluations and checkpoints
-        self.mark = 0  # evaluations fall each time the budget passes a multiple of its share
         self._saved_at = 0.0
         self._saving_rate = 1 / DISK_BYTES_PER_SECOND  # seconds a byte
         self._row_bytes = loop.plan.contents.row_bytes(loop.batch)
@@ -48,7 +47,7 @@ class Session:
 
     def run(self) -> None:
         loop, schedule = self.loop, self.config.schedule or self.config
-        shown, drawn, compiled = 0.0, self.seconds, False
+        shown, drawn, mark, compiled = 0.0, self.seconds, self._mark(), False
         with self._catching_signals():
             while not finished(self.config, self._progress()):
                 before, start = sum(loop.turns.values()), time.perf_counter()
@@ -59,10 +58,9 @@ class Session:
                 if shown and not first_update:
                     self.seconds += time.perf_counter() - start
 
-                mark = int(schedule.share(loop.steps, self.seconds) * self.settings.evaluations)
                 share = self.config.share(loop.steps, self.seconds)
-                if due := mark > self.mark or share >= 1:
-                    self.mark = mark
+                if due := self._mark() > mark or share >= 1:
+                    mark = self._mark()
                     self.recorder.record(self.folder, self.seconds)
                     if self.seconds - drawn > DRAW_EVERY and share < 1:
                         drawn = self.seconds
@@ -86,12 +84,21 @@ class Session:
         self.loop.restore(state["loop"])
         progress = state["progress"]
         self.seconds = self._saved_at = progress["seconds"]
-        self.mark, self.recorder.rows = progress["mark"], progress["rows"]
+        self.recorder.rows = progress["rows"]
         self.recorder.counted = state["counted"]
 
+    def _mark(self) -> int:
+        """An evaluation is due each time this goes up."""
+        return int(self.config.share(self.loop.steps, self.seconds) * self.settings.evaluations)
+
     def _progress(self) -> dict[str, Any]:
-        rows = self.recorder.rows
-        return {"steps": self.loop.steps, "seconds": self.seconds, "mark": self.mark, "rows": rows}
+        schedule = self.config.schedule or self.config
+        return {
+            "steps": self.loop.steps,
+            "seconds": self.seconds,
+            "schedule": {"steps": schedule.steps, "seconds": schedule.seconds},
+            "rows": self.recorder.rows,
+        }
 
     def _checkpoint_due(self) -> bool:
         cost = self._saving_rate * self._bytes()
