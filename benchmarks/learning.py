@@ -32,10 +32,10 @@ DISCRETE = {"env_args": {"continuous_actions": False}}
 
 # The arguments of `marl.train`. A run that is not listed is the scenario of that name.
 RUNS: dict[str, dict[str, Any]] = {
-    "spread-separate": {"target": "spread", "seconds": 120, "settings": {"share_weights": False}},
-    "spread-discrete": {"target": "spread", "seconds": 120, **DISCRETE},
-    "spread-ddpg": {"target": "spread", "seconds": 120, "algo": "ddpg"},
-    "spread-dqn": {"target": "spread", "seconds": 120, "algo": "dqn", **DISCRETE},
+    "spread-separate": {"target": "spread", "settings": {"share_weights": False}},
+    "spread-discrete": {"target": "spread", **DISCRETE},
+    "spread-ddpg": {"target": "spread", "algo": "ddpg"},
+    "spread-dqn": {"target": "spread", "algo": "dqn", **DISCRETE},
     "speaker_listener-ddpg": {"target": "speaker_listener", "algo": "ddpg"},
     "tag-chase": {"target": "tag", "algo": {"agent": FOLDER / "tag"}, "seed": 1},
     "flappy_pixels-cold": {"target": "flappy_pixels", "settings": {"practice_steps": 0}},
@@ -43,8 +43,8 @@ RUNS: dict[str, dict[str, Any]] = {
         f"settlers-{algo}": {
             "target": "marl/settlers-v0",
             "algo": algo,
-            "seconds": 600,
-            "settings": {"n_step": 8, "gamma": 0.997, "batch_size": 64, "evaluations": 2},
+            "seconds": 180,
+            "settings": {"n_step": 8, "gamma": 0.997, "batch_size": 64, "evaluations": 1},
         }
         for algo in ("dqn", "maddpg")
     },
@@ -125,8 +125,8 @@ PAGES = {
         Row(f"{label}, against three {rivals}", run, players, against, episodes=episodes)
         for label, run, players, episodes in [
             ("Afterstate", "settlers", {}, 4000),
-            ("DQN", "settlers-dqn", {}, 1000),
-            ("MADDPG", "settlers-maddpg", {}, 1000),
+            ("DQN", "settlers-dqn", {}, 400),
+            ("MADDPG", "settlers-maddpg", {}, 400),
             ("Bot", "settlers-dqn", {"*": "scripted"}, 1000),
         ]
         for rivals, against in [("bots", "scripted"), ("random players", "random")]

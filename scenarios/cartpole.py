@@ -9,6 +9,7 @@ scenario = Scenario(
     settings={
         "num_envs": 8,
         "update_every": 8,
+        "optimizer": "soap",
         "eval_episodes": 16,
     },
 )

@@ -5,7 +5,7 @@ from marl import Scenario
 scenario = Scenario(
     env="marl/flappy-v0",
     algo="dqn",
-    seconds=60,
+    seconds=40,
     settings={
         "gamma": 0.97,
         "hidden": [64, 64],

@@ -6,7 +6,7 @@ scenario = Scenario(
     env="marl/flappy-v0",
     env_args={"pixels": True},
     algo="dqn",
-    seconds=150,
+    seconds=120,
     settings={
         "frame_stack": 4,
         "practice_steps": 10_000,

@@ -10,7 +10,6 @@ from marl.training.api import build
 from marl.training.request import make_request
 
 SMALL = {"hidden": [16], "batch_size": 16, "num_envs": 4, "warmup_steps": 40, "update_every": 8}
-SMALL |= {"optimizer": "adam"}
 QUICK = SMALL | {"evaluations": 2, "eval_episodes": 4}
 
 

@@ -22,7 +22,7 @@ class LearnerSettings(Settings):
 
     chosen = frozenset(
         {"gamma", "n_step", "batch_size", "hidden", "update_every", "reward_scale", "lr"}
-        | {"optimizer", "epsilon"}
+        | {"epsilon"}
     )
 
     gamma: float = Field(0.99, ge=0, le=1)

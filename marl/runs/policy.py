@@ -154,8 +154,13 @@ class Policy:
             name: np.concatenate([rows[seat] for seat in sorted(rows)])
             for name, rows in offered.items()
         }
-        for name in {group.name for group, _ in movers.values()}:
-            self._seatings[name].move(step)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # on a busy machine, waking a second takes longer than the work
+        try:
+            for name in {group.name for group, _ in movers.values()}:
+                self._seatings[name].move(step)
+        finally:
+            torch.set_num_threads(threads)
         return {
             agent: seating.does.decode(seating.does.from_unit(seating.actions[seat, 0]))
             for agent, (group, seat) in movers.items()

@@ -89,23 +89,22 @@ class Task:
             updates = 1200 if costly else 3000
             every = min(max(self.steps // updates, 4 if costly else 1), 64 if self.built_in else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
-            every = 64 if self.built_in else _within(1e-3 / self.survey.seconds_per_step, 2, 8)
+            every = 64 if self.built_in else _within(4e-3 / self.survey.seconds_per_step, 2, 8)
             every *= 2 if costly else 1
         # Random play may end at once where good play lasts, unless a time limit ended it.
         brief = self.survey.time_limited and episode is not None and episode <= 50
-        size, stray = self.survey.reward_sizes[group.name], round(min(2 / (episode or 100), 0.3), 3)
+        quick_game = self.batch.turn_based and episode is not None and episode <= 20
+        size, stray = self.survey.reward_sizes[group.name], round(min(2 / (episode or 100), 0.2), 3)
         wide = sees.size - sees.pixels > 12 or ActionCodec(group.action_space).options > 8
         return {
-            "gamma": 0.9 if brief else 0.99,
+            "gamma": 0.9 if brief else 0.95 if quick_game else 0.99,
             "n_step": 1 if self.batch.turn_based else 3,
             "batch_size": batch_size,
             "hidden": [128, 128] if wide else [64, 64],
             "update_every": every,
             "lr": line(5e-4, 1e-4) if self.pictures else line(2e-3, 1e-4),
-            # SOAP's long steps can pin an untuned actor against the limits of its actions.
-            "optimizer": "adam" if costly or "actor_lr" in given else "soap",
             # A rival may play anything, so keep meeting odd positions: two random moves a game.
-            **({"epsilon": line(1, stray, until=0.4)} if self.batch.turn_based else {}),
+            **({"epsilon": line(1, stray, until=0.1)} if self.batch.turn_based else {}),
             "reward_scale": 1.0 if 0.03 <= size <= 3 else 10.0 ** -round(log10(size)),
             "critic": "pooled" if len(self.batch.agents) > MANY_AGENTS else "joint",
         }
@@ -144,5 +143,7 @@ class Task:
         }
 
     def replay_size(self, row_bytes: int, worlds: int) -> int:
-        wanted = min(max(2 * self.steps, 10_000), 500_000)
+        # A turn's transition holds the rivals' replies, and those of weak, early rivals mislead.
+        kept = self.steps / 4 if self.batch.turn_based else 2 * self.steps
+        wanted = min(max(kept, 10_000), 500_000)
         return max(int(min(wanted, min(REPLAY_BYTES, memory() / 4) / row_bytes)), 8 * worlds)

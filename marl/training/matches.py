@@ -17,6 +17,7 @@ from marl.training.episodes import team_seats
 from marl.training.evaluation import Source, Subject, seat
 from marl.training.opponents import Bench, full_name
 from marl.training.request import make_request
+from marl.training.torch_state import torch_threads
 from marl_envs.batch import Actions, Array, Step
 
 
@@ -64,6 +65,7 @@ class Match:
         """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
         path = Path(target).expanduser()
         path = path.parent if path.name == "config.json" else path
+        stack.enter_context(torch_threads(1))
         source: Source
         if (
             Folder(path).config.is_file()
