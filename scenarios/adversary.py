@@ -1,4 +1,4 @@
-"""Two agents reach a goal without showing an adversary which landmark it is."""
+"""Two agents try to reach a goal without showing an adversary which landmark it is."""
 
 from marl import Scenario
 

@@ -1,4 +1,4 @@
-"""Alice and Bob learn a code that Eve, who lacks their key, cannot read."""
+"""Alice and Bob look for a code that Eve, who lacks their key, cannot read."""
 
 from marl import Scenario
 

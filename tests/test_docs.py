@@ -1,0 +1,86 @@
+"""The manual's snippets run, its tables are current, and the public names stay."""
+
+import inspect
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import marl
+import marl_envs
+from marl.cli import main, reference
+from marl.cli.app import app
+from marl.learners.settings import ALGORITHMS
+from marl_envs.catalog import CATALOG
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# These, like all of studies.md, need a window or take minutes, and have tests of their own.
+ELSEWHERE = re.compile(r"marl (play|compare|report)|marl watch(?!.*--video)")
+BRIEF = "--set evaluations=1 --set eval_episodes=2 --set update_every=500"
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "studies"], ids=lambda p: p.stem)
+def test_the_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+    monkeypatch.setattr("marl.training.check.TIMED_SECONDS", 0.01)
+    shutil.copy(ROOT / "scenarios" / "examples" / "meeting.py", tmp_path)
+    names = {"__name__": "snippet"}
+    for code in snippets(page, "python"):
+        exec(code, names)
+    for line in "".join(snippets(page, "sh")).replace("\\\n", "").splitlines():
+        if line.startswith("marl ") and not ELSEWHERE.match(line):
+            words = shlex.split(line, comments=True)[1:]
+            words += {"train": BRIEF.split(), "watch": ["--frames", "3"]}.get(words[0], [])
+            with pytest.raises(SystemExit) as stop:
+                main(words)
+            assert stop.value.code == 0, line
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_generated_tables_are_current():
+    command = [sys.executable, ROOT / "benchmarks" / "tables.py", "--check"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def public():
+    for package in (marl, marl_envs):
+        for name in package.__all__:
+            yield (path := f"{package.__name__}.{name}")
+            thing = getattr(package, name)
+            if not (isinstance(thing, type) and issubclass(thing, Exception)):
+                for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+                    positional = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+                    yield f"{path}({parameter.name})" + f" at {place}" * positional
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (
+            f"marl {name} {flag}" for p in command.params for flag in p.opts if flag[0] == "-"
+        )
+        yield f"marl {name}"
+    yield from (f"algo {name}" for name in ALGORITHMS)
+    yield from (
+        f"setting {entry.name}" for kind in reference.KINDS for entry in reference.entries(kind)
+    )
+    for env in CATALOG:
+        yield from (f"{env} {name}" for name in marl_envs.make_batch(env).accepts.model_fields)
+
+
+def test_the_public_names_are_the_listed_ones():
+    listed = (ROOT / "tests" / "fixtures" / "public.txt").read_text().splitlines()
+    assert sorted(set(public())) == listed
