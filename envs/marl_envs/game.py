@@ -170,7 +170,9 @@ class Game(Batch, Generic[A]):
         shown |= {f"masks.{k}": v for k, v in self.now.masks.items()}
         found = {f"now.{k}": v for k, v in shown.items()} | {"now.stats": self.stats}
         for name, array in self.arrays.items():  # records by field, which any format can hold
-            found |= {f"{name}.{field}": array[field] for field in array.dtype.names or ()} or {name: array}
+            found |= {f"{name}.{field}": array[field] for field in array.dtype.names or ()} or {
+                name: array
+            }
         return found
 
     def _play(self) -> Step:
