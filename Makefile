@@ -30,7 +30,7 @@ scores: .venv/.all  ## train every scenario afresh, and score it
 	$(BIN)/python benchmarks/families.py
 
 bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
-	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/environments.py
 	$(BIN)/python benchmarks/speed.py
 
 .venv/.base: pyproject.toml constraints.txt
