@@ -104,11 +104,11 @@ def test_the_actor_waits_for_its_delay():
 def test_actor_and_critic_have_rates_of_their_own():
     with toys.looping(toys.Salary, "ddpg", actor_lr=0) as loop:
         optimisers = loop.learners["agent"].optimisers
-        before = {name: optimiser.flat.clone() for name, optimiser in optimisers.items()}
+        before = {name: optimiser.weights.clone() for name, optimiser in optimisers.items()}
         for _ in range(50):
             loop.advance(0)
-        assert torch.equal(optimisers["actor"].flat, before["actor"])
-        assert not torch.equal(optimisers["critic"].flat, before["critic"])
+        assert torch.equal(optimisers["actor"].weights, before["actor"])
+        assert not torch.equal(optimisers["critic"].weights, before["critic"])
 
 
 def test_target_noise_blurs_the_target_action():
@@ -137,7 +137,7 @@ def test_practice_trains_the_encoder_alone_to_predict():
     settings = {"practice_steps": 1500, "practice_lr": 0.01, "encoder_lr": 0, "update_every": 4}
     with toys.looping(toys.Recall, "dqn", {"length": 2}, **settings) as loop:
         learner, losses = loop.learners["agent"], []
-        encoder, q = (learner.optimisers[name].flat for name in ("encoder", "q"))
+        encoder, q = (learner.optimisers[name].weights for name in ("encoder", "q"))
         before = encoder.clone(), q.clone()
         for until in (100, 1400, 1500):
             while loop.steps < until:
@@ -280,7 +280,7 @@ COMMON = {
     "action_repeat": st.integers(1, 2),
     "n_step": st.integers(1, 4),
     "optimizer": st.sampled_from(["adam", "rmsprop", "soap"]),
-    "target": st.sampled_from(["soft", "hard", "none"]),
+    "target_update": st.sampled_from(["soft", "hard", "none"]),
     "loss": st.sampled_from(["squared", "huber"]),
     "grad_clip": st.sampled_from([None, 1.0]),
     "practice_steps": st.sampled_from([0, 70]),

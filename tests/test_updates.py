@@ -52,8 +52,8 @@ def test_smoothing_clips_the_noise_and_then_the_action():
 @pytest.mark.parametrize("name", ["adam", "rmsprop"])
 def test_optimiser_matches_torch(name):
     torch.manual_seed(0)
-    ours = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
-    theirs, x = deepcopy(ours), torch.randn(8, 3)
+    ours = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)).double()
+    theirs, x = deepcopy(ours), torch.randn(8, 3).double()
     settings = LearnerSettings(optimizer=name, weight_decay=0.1, grad_clip=0.5)
     optimiser = Optimiser([ours], [], 0.01, settings)
     reference = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[name](
@@ -91,7 +91,7 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
 )
 def test_targets_follow(target, shares):
     net, behind = nn.Linear(1, 1), nn.Linear(1, 1)
-    settings = LearnerSettings(target=target, tau=0.25, target_every=2)
+    settings = LearnerSettings(target_update=target, tau=0.25, target_every=2)
     optimiser = Optimiser([net], [behind], 0, settings)
     net.weight.data[:], behind.weight.data[:] = 1, 0
     for update, share in enumerate(shares, 1):

@@ -1,8 +1,7 @@
 """Optimisers and target networks over one flat buffer of weights.
 
 These networks are so small that `torch.optim` spends longer visiting their tensors than
-changing them. The arithmetic here runs on NumPy views on a CPU, and on tensors on a GPU.
-The tests hold it to the results of `torch.optim`.
+changing them. The tests hold this to its results.
 """
 
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl.learners.eigenbasis import Eigenbasis, Values, raw
+from marl.learners.eigenbasis import Eigenbasis
 from marl.learners.schedules import Schedule, rate
 from marl.learners.settings import LearnerSettings
 
@@ -50,8 +49,7 @@ class Optimiser:
         settings: LearnerSettings,
     ) -> None:
         self.parameters, self.settings = trainable(modules), settings
-        self.flat = flatten(self.parameters)
-        self.weights, self.target = raw(self.flat), raw(flatten(trainable(targets)))
+        self.weights, self.target = flatten(self.parameters), flatten(trainable(targets))
         self._begin(lr)
 
     def afresh(self, lr: Schedule) -> "Optimiser":
@@ -62,42 +60,43 @@ class Optimiser:
 
     def _begin(self, lr: Schedule) -> None:
         self.lr, self.steps = lr, 0
-        self.gradient, mean, square = (torch.zeros_like(self.flat) for _ in range(3))
-        self.slope, self.mean, self.square = raw(self.gradient), raw(mean), raw(square)
-        pairs = zip(
-            parts(self.gradient, self.parameters), parts(mean, self.parameters), strict=True
-        )
+        self.gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
+        layers = (parts(x, self.parameters) for x in (self.gradient, self.mean, self.square))
         soap = self.settings.optimizer == "soap"
-        self.bases = [Eigenbasis(g, m) for g, m in pairs if soap and Eigenbasis.suits(g)]
+        self.bases = [
+            Eigenbasis(*layer)
+            for layer in zip(*layers, strict=True)
+            if soap and Eigenbasis.suits(layer[0])
+        ]
 
     def step(self, progress: float) -> None:
         """Follows `gradient`, which it uses up."""
-        settings, lr, gradient = self.settings, rate(self.lr, progress), self.slope
+        settings, lr, gradient = self.settings, rate(self.lr, progress), self.gradient
         momentum, memory = MOMENTUM[settings.optimizer], MEMORY[settings.optimizer]
         self.steps += 1
         if settings.grad_clip:
-            gradient *= min(settings.grad_clip / (float(gradient @ gradient) ** 0.5 + 1e-6), 1)
+            gradient *= min(settings.grad_clip / (float(gradient.norm()) + 1e-6), 1)
         if settings.weight_decay:
             self.weights *= 1 - lr * settings.weight_decay
         for basis in self.bases:
             basis.enter(self.steps)
         gradient += NOT_QUITE_ZERO
-        _blend(self.mean, gradient, 1 - momentum)
-        _blend(self.square, gradient * gradient, 1 - memory)
+        self.mean.lerp_(gradient, 1 - momentum)
+        self.square.lerp_(gradient.square_(), 1 - memory)
         unbias = (1 - memory**self.steps) ** 0.5 if momentum else 1.0
-        gradient[:] = self.mean / (self.square**0.5 + EPSILON * unbias)
+        torch.div(self.mean, self.square.sqrt().add_(EPSILON * unbias), out=gradient)
         for basis in self.bases:
             basis.leave()
-        gradient *= lr * unbias / (1 - momentum**self.steps)
-        self.weights -= gradient
+        self.weights.sub_(gradient, alpha=lr * unbias / (1 - momentum**self.steps))
 
     def follow(self, updates: int) -> None:
         """Moves the targets after the learner's update number `updates`."""
         if not self.parameters:
             return
-        if self.settings.target == "soft":
-            _blend(self.target, self.weights, self.settings.tau)
-        elif self.settings.target == "none" or updates % self.settings.target_every == 0:
+        kind = self.settings.target_update
+        if kind == "soft":
+            self.target.lerp_(self.weights, self.settings.tau)
+        elif kind == "none" or updates % self.settings.target_every == 0:
             self.target[:] = self.weights
 
     def state(self) -> dict[str, Any]:
@@ -110,10 +109,6 @@ class Optimiser:
         self.steps = state["steps"]
         for name, array in self.state()["arrays"].items():
             torch.as_tensor(array).copy_(torch.from_numpy(state["arrays"][name]))
-
-
-def _blend(average: Values, new: Values, share: float) -> None:
-    average += (new - average) * share
 
 
 def descend(loss: Tensor, optimisers: Iterable[Optimiser], progress: float) -> None:

@@ -47,7 +47,7 @@ class LearnerSettings(Settings):
     """Largest norm of a network's gradient."""
     loss: Literal["squared", "huber"] = "squared"
     """The loss on temporal-difference errors."""
-    target: Literal["soft", "hard", "none"] = "soft"
+    target_update: Literal["soft", "hard", "none"] = "soft"
     """How target networks follow: by `tau`, by a copy each `target_every`, or not lagging."""
     tau: float = Field(0.02, gt=0, le=1)
     """Share of the way that a soft target moves in one update."""

@@ -22,12 +22,13 @@ class FastActorCritic(ActorCritic):
 
     def learn(self, sample: Sample) -> None:
         # `now` and `later` are [agent, batch, features + action]: the critic's own input.
+        # An actor has no weights for the action, and so reads the features alone.
         settings, seen = self.settings, self.net.encoder.size
         weights, returns, discounts = sample.table
 
         # The target: y = r + γ Q'(o', a'), with every agent's a' from its target policy.
         later, acting = self._observe(sample.next_rows, sample.next_acting)
-        action = self._greedy(self.fast_target.forward(later[..., :seen]), sample.next_rows)
+        action = self._greedy(self.fast_target.forward(later), sample.next_rows)
         if settings.target_noise and (count := self.net.head.continuous):
             noise = settings.target_noise * self.rng.standard_normal(
                 action[..., -count:].shape, np.float32
@@ -44,7 +45,10 @@ class FastActorCritic(ActorCritic):
         now, acting = self._observe(sample.rows, sample.acting)
         now[..., seen:] = self._vector(self.columns.actions(sample.rows)) * acting
         others = [x.numpy() for x in self.others.now(sample)]
-        estimates, loss = [critic.value(now, others) for critic in self.fast_critics], 0.0
+        estimates, loss = (
+            [critic.value(now, others, keep=True) for critic in self.fast_critics],
+            0.0,
+        )
         for critic, estimate in zip(self.fast_critics, estimates, strict=True):
             part, slope = loss_and_slope(estimate - targets, weights, settings.loss)
             loss += part
@@ -58,10 +62,10 @@ class FastActorCritic(ActorCritic):
         # The actor: maximise Q with its own action replaced, and the others' as they were.
         critic = self.fast_critics[0]
         context = critic.context(now, others)
-        output = self.fast_actor.forward(now[..., :seen])
+        output = self.fast_actor.forward(now, keep=True)
         perturbed = output + self.gumbel(output.shape)
         now[..., seen:] = self._greedy(perturbed, sample.rows)
-        values, weights = critic.mlp.forward(now, context), weights[..., None]
+        values, weights = critic.mlp.forward(now, context, keep=True), weights[..., None]
         slope = critic.mlp.first.input_slope(critic.mlp.backward(-weights, train=False), seen)
         penalty = output * (weights * (settings.output_penalty / output.shape[2]))
         self.note("actor_loss", float(np.vdot(penalty, output) - np.vdot(values, weights)))

@@ -30,7 +30,7 @@ class FastDQN(DQN):
         targets = returns + discounts * valuing[*each, best]
 
         taken = self.columns.actions(sample.rows)[..., 0].astype(np.int64)
-        values = self.fast_net.forward(self.columns.features(sample.rows))
+        values = self.fast_net.forward(self.columns.features(sample.rows), keep=True)
         estimates, slope = values[*each, taken], np.zeros_like(values)
         loss, slope[*each, taken] = loss_and_slope(estimates - targets, weights, self.settings.loss)
         self.note("value_loss", loss)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from marl.learners.fast.kernels import activate, deactivate, fan_out, sum_of_others
+from marl.learners.fast.kernels import product, slope_before, sum_of_others, times, weight_slopes
 from marl.learners.optimiser import Optimiser, parts
 from marl.networks.critic import Critic, JointContext, PooledContext
 from marl.networks.stacked import MLP, Linear
@@ -24,58 +24,49 @@ class Weights:
 
 
 class Layer:
-    """x W + b, on `[agent, batch, unit]`. It remembers its latest call for `backward`."""
+    """x W + b, on `[agent, batch, unit]`."""
 
     def __init__(self, module: MLP | Linear, optimiser: Optimiser, relu: bool) -> None:
         self.weight, self.bias = Weights(module.weight, optimiser), Weights(module.bias, optimiser)
         self.relu = relu
 
     def forward(self, x: Array, context: Array | None = None) -> Array:
-        self.x = _stacked(x, self.weight.value)
-        y: Array = (self.x @ self.weight.value).reshape(*x.shape[:2], -1)
-        if context is not None:
-            y += context
-        self.y = _stacked(y, self.bias.value)
-        activate(self.y, self.bias.value, 0.0 if self.relu else -np.inf)
-        return y
+        return product(x, self.weight.value, self.bias.value, context, self.relu)
 
-    def backward(self, slope: Array, train: bool) -> None:
-        """Turns `slope` into that of the sum x W + b, in place, and fills in the weights'."""
-        if self.relu:
-            deactivate(_stacked(slope, self.y), self.y, self.bias.slope)
-        elif train:
-            by_bias = _stacked(slope, self.y)
-            np.matmul(np.ones((1, by_bias.shape[1]), np.float32), by_bias, out=self.bias.slope)
-        if train:
-            np.matmul(self.x.mT, _stacked(slope, self.x), out=self.weight.slope)
+    def backward(self, x: Array, slope: Array) -> None:
+        """Fills in the weights' slopes, from that of the sum x W + b."""
+        weight_slopes(x, slope, self.weight.slope, self.bias.slope)
 
     def input_slope(self, slope: Array, first: int = 0) -> Array:
-        """After `backward`: the slope of the inputs from `first` on."""
-        weight, stacked = self.weight.value[:, first:], _stacked(slope, self.x)
-        found = (
-            fan_out(stacked, weight) if slope.shape[2] == 1 and not first else stacked @ weight.mT
-        )
-        return found.reshape(*slope.shape[:2], -1)
+        """The slope of the inputs from `first` on."""
+        return times(slope, self.weight.value[:, first:].mT)
 
 
 class Dense:
+    """Holds its layers' inputs no longer than it must, so that memory is reused while cached."""
+
     def __init__(self, mlp: MLP, optimiser: Optimiser) -> None:
         *hidden, last = _linears(mlp.layers)
         self.first = Layer(mlp, optimiser, relu=True)
         self.rest = [Layer(x, optimiser, x is not last) for x in (*hidden, last)]
 
-    def forward(self, x: Array, context: Array | None = None) -> Array:
-        x = self.first.forward(x, context)
+    def forward(self, x: Array, context: Array | None = None, keep: bool = False) -> Array:
+        """`keep` prepares for one call of `backward`."""
+        inputs = [x, self.first.forward(x, context)]
         for layer in self.rest:
-            x = layer.forward(x)
-        return x
+            inputs.append(layer.forward(inputs[-1]))
+        self.inputs = inputs[:-1] if keep else []
+        return inputs[-1]
 
     def backward(self, slope: Array, train: bool = True) -> Array:
         """From the slope of the output to that of the first layer's sum, and so of the context."""
         for layer in reversed(self.rest):
-            layer.backward(slope, train)
-            slope = layer.input_slope(slope)
-        self.first.backward(slope, train)
+            x = self.inputs.pop()
+            if train:
+                layer.backward(x, slope)
+            slope = slope_before(slope, layer.weight.value, x)
+        if train:
+            self.first.backward(self.inputs.pop(), slope)
         return slope
 
 
@@ -88,24 +79,27 @@ class Joint:
         weight, own = self.weight.value, groups[0]
         if not self.shared:
             self.joint = _side_by_side(groups)
-            return np.asarray(self.joint @ (weight * self.others))
+            return times(self.joint, weight * self.others)
         self.own, self.rest = own, _side_by_side(groups[1:]) if groups[1:] else None
-        context: Array = own @ weight[0, : self.mates].reshape(len(own), own.shape[2], -1)
+        context = times(own, self._by_mate(weight))
         sum_of_others(context)
         if self.rest is not None:
-            context += self.rest @ weight[0, self.mates :]
+            context += times(self.rest, weight[:, self.mates :])
         return context
 
     def backward(self, slope: Array) -> None:
         found = self.weight.slope
         if not self.shared:
-            np.matmul(self.joint.T, slope, out=found)
+            weight_slopes(self.joint, slope, found, None)
             found *= self.others
             return
         if self.rest is not None:
-            found[0, self.mates :] = self.rest.T @ slope.sum(0)
+            weight_slopes(self.rest, slope.sum(0)[None], found[:, self.mates :], None)
         sum_of_others(slope)  # it is its own transpose
-        found[0, : self.mates] = (self.own.mT @ slope).reshape(self.mates, -1)
+        weight_slopes(self.own, slope, self._by_mate(found), None)
+
+    def _by_mate(self, weight: Array) -> Array:
+        return weight[0, : self.mates].reshape(len(self.own), -1, weight.shape[2])
 
 
 class Pooled:
@@ -114,17 +108,19 @@ class Pooled:
         self.out = Layer(module.out, optimiser, relu=False)
 
     def forward(self, groups: Sequence[Array]) -> Array:
-        own, *rest = (layer.forward(x) for layer, x in zip(self.embeddings, groups, strict=True))
-        self.sizes = [len(x) for x in groups]
+        self.inputs = [np.ascontiguousarray(x) for x in groups]
+        self.embedded = [e.forward(x) for e, x in zip(self.embeddings, self.inputs, strict=True)]
+        own, *rest = self.embedded
         means = [_mean_of_mates(own), *(np.broadcast_to(x.mean(0), own.shape) for x in rest)]
-        return self.out.forward(np.concatenate(means, -1))
+        self.means = np.ascontiguousarray(np.concatenate(means, -1))
+        return self.out.forward(self.means)
 
     def backward(self, slope: Array) -> None:
-        self.out.backward(slope, train=True)
-        own, *rest = np.split(self.out.input_slope(slope), len(self.sizes), -1)
-        self.embeddings[0].backward(_mean_of_mates(own), train=True)
-        for layer, size, part in zip(self.embeddings[1:], self.sizes[1:], rest, strict=True):
-            layer.backward(np.repeat(part.sum(0, keepdims=True) / size, size, 0), train=True)
+        self.out.backward(self.means, slope)
+        parts = np.split(self.out.input_slope(slope), len(self.inputs), -1)
+        for index, (x, y) in enumerate(zip(self.inputs, self.embedded, strict=True)):
+            part = parts[index].sum(0) / len(x) if index else _mean_of_mates(parts[0])
+            self.embeddings[index].backward(x, part * (y > 0))
 
 
 class FastCritic:
@@ -139,12 +135,12 @@ class FastCritic:
     def context(self, own: Array, others: Sequence[Array]) -> Array | None:
         return self.around.forward([own, *others]) if self.around else None
 
-    def value(self, own: Array, others: Sequence[Array]) -> Array:
+    def value(self, own: Array, others: Sequence[Array], keep: bool = False) -> Array:
         """`own` holds the group's features and actions side by side."""
-        return self.mlp.forward(own, self.context(own, others))[..., 0]
+        return self.mlp.forward(own, self.context(own, others), keep)[..., 0]
 
     def backward(self, slope: Array) -> None:
-        slope = self.mlp.backward(slope[..., None])
+        slope = self.mlp.backward(slope.reshape(*slope.shape, 1))
         if self.around:
             self.around.backward(slope)
 
@@ -160,13 +156,8 @@ def _linears(modules: nn.ModuleList) -> list[Linear]:
     return [module for module in modules if isinstance(module, Linear)]
 
 
-def _stacked(x: Array, like: Array) -> Array:
-    """Agents that share a weight become one long batch."""
-    return x.reshape(len(like), -1, x.shape[2])
-
-
 def _side_by_side(groups: Sequence[Array]) -> Array:
-    return np.concatenate([agent for x in groups for agent in x], 1)
+    return np.ascontiguousarray(np.concatenate([agent for x in groups for agent in x], 1)[None])
 
 
 def _mean_of_mates(x: Array) -> Array:
