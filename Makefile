@@ -3,7 +3,7 @@ BIN := .venv/bin
 # torch goes in first and alone, so that no other package pulls in a different build.
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint docs bench scores
+.PHONY: demo test lint docs bench scores results
 
 demo: .venv/.base  ## train three agents for a minute, score them and film them
 	@run=results/runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -28,6 +28,10 @@ scores: .venv/.all  ## train every scenario afresh, and score it
 	$(BIN)/python benchmarks/learning.py --ship
 	$(BIN)/python benchmarks/tictactoe.py
 	$(BIN)/python benchmarks/families.py
+
+results: .venv/.all  ## the published comparisons, or only STUDIES=NAME; it resumes
+	$(BIN)/python benchmarks/studies.py $(STUDIES)
+	$(BIN)/python benchmarks/tables.py
 
 bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
 	$(BIN)/python benchmarks/environments.py

@@ -8,8 +8,9 @@ scenario = Scenario(
     algo="maddpg",
     seconds=60,
     settings={
-        "gamma": 0.85,
-        "hidden": [128, 128],
+        "gamma": 0.7,
+        "n_step": 5,
+        "hidden": [96, 96, 96],
         "batch_size": 128,
         "num_envs": 256,
         "update_every": 64,

@@ -66,7 +66,9 @@ def test_a_new_algorithm_drops_the_scenarios_other_settings(marl):
 
 @pytest.mark.parametrize("name", bundle.scenarios())
 def test_every_scenario_trains(marl, name):
-    brief = "--set eval_max_steps=5 --set practice_steps=0 --set warmup_steps=8 --set workers=0"
+    brief = (
+        "--set eval_max_episode_steps=5 --set practice_steps=0 --set warmup_steps=8 --set workers=0"
+    )
     marl(f"train {name} --steps 24 --out run", *QUICK, *brief.split(), "--set", "batch_size=2")
     assert "value_loss/" in Path("run/metrics.csv").read_text()
 

@@ -42,6 +42,6 @@ def test_pictures_memory_and_mixed_actions(tmp_path):
 
 def test_afterstates(tmp_path):
     session, _ = exported(
-        tmp_path, "marl/settlers-v0", None, {"afterstates": True}, eval_max_steps=5
+        tmp_path, "marl/settlers-v0", None, {"afterstates": True}, eval_max_episode_steps=5
     )
     assert session.run(None, {"afterstates": np.zeros((1, 123), np.float32)})[0] == 0

@@ -126,7 +126,9 @@ def test_nothing_is_closed_while_other_copies_are_in_use(tmp_path):
 
 
 def test_long_episodes_cut_an_evaluation_short(tmp_path):
-    run = train(toys.Quiz, tmp_path, env_args={"length": 30}, eval_episodes=100, eval_steps=200)
+    run = train(
+        toys.Quiz, tmp_path, env_args={"length": 30}, eval_episodes=100, eval_step_budget=200
+    )
     assert run.metrics[-1]["eval_episodes"] == 8
 
 

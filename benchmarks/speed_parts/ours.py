@@ -17,6 +17,7 @@ from marl.training.loop import Loop
 from marl.training.opponents import Bench
 from marl.training.plan import Plan, make_plan
 from marl.training.request import Request, make_request
+from marl.training.torch_state import keep_freed_memory
 from marl_envs import make_batch
 
 NEVER = 10**15  # as `warmup_steps`, it keeps the loop from learning
@@ -128,4 +129,5 @@ def _plan(request: Request) -> Plan:
 def _idle_loop(settings: dict[str, Any], **arguments: Any) -> Loop:
     request = make_request(settings=settings | {"warmup_steps": NEVER}, **arguments)
     plan = _plan(request)
+    keep_freed_memory()  # as every run does
     return Loop(plan, Bench(open_batch(request.recipe, plan.run.num_envs, workers=0), None, None))

@@ -1,5 +1,6 @@
 """Any action as one flat row: an index for each discrete choice, then the continuous values."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -72,20 +73,27 @@ class ActionCodec:
 
     def decode(self, real: Array) -> Any:
         """An action that the space contains."""
+        return self.decode_all(real[None])[0]
+
+    def decode_all(self, rows: Array) -> Sequence[Any]:
+        """One for each of `rows`, at little more than the cost of one."""
         parts: dict[Path, Any] = {}
         for path, leaf, columns, start in self.parts:
-            if isinstance(leaf, spaces.Discrete):
-                index = int(real[columns.start]) + int(leaf.start)
-                parts[path] = index if leaf.dtype == np.int64 else leaf.dtype.type(index)
-                continue
-            value = real[columns]
+            value = rows[:, columns]
             if start is not None:
                 value = value.astype(np.int64) + start
             elif isinstance(leaf, spaces.Box):
                 value = value if leaf.dtype.kind == "f" else value.round()
                 value = np.minimum(np.maximum(value, leaf.low.ravel()), leaf.high.ravel())
-            parts[path] = value.astype(leaf.dtype).reshape(leaf.shape)
-        return assemble(self.space, parts)
+            value = value.astype(leaf.dtype).reshape(len(rows), *leaf.shape or ())
+            if isinstance(leaf, spaces.Discrete):
+                parts[path] = value.tolist() if leaf.dtype == np.int64 else list(value)
+            else:
+                parts[path] = list(value) if leaf.shape else [np.array(x) for x in value]
+        if () in parts:
+            return list(parts[()])
+        each = zip(*parts.values(), strict=True)
+        return [assemble(self.space, dict(zip(parts, row, strict=True))) for row in each]
 
     def encode(self, action: Any) -> Array:
         real = np.empty(self.size)

@@ -1,7 +1,6 @@
 """Any observation as one flat row: its pictures first, then its other parts in order."""
 
 import warnings
-from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
@@ -88,6 +87,7 @@ class ObservationCodec:
         if set(kinds[: len(self.pictures)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
             self.dtype, self.packed = np.dtype(np.uint8), self.pixels
         self.length = self.packed + 4 * (self.size - self.packed) if self.packed else self.size
+        self.flat = isinstance(space, spaces.Box) and self.dtype.kind == "f"  # so a plain copy
 
     def measured(self) -> Array:
         """Which columns after the pictures hold measurements, as opposed to flags."""
@@ -101,6 +101,9 @@ class ObservationCodec:
 
     def encode(self, observation: Any, row: Array) -> None:
         """Writes into `row`. Raises ValueError, KeyError or TypeError if it does not fit."""
+        if self.flat and getattr(observation, "shape", None) == row.shape:
+            row[:] = observation
+            return
         wide = np.empty(self.size, np.float32) if self.packed else row
         for path, leaf, columns, hot in self.parts:
             value = np.asarray(pick(observation, path))
@@ -143,7 +146,7 @@ class ObservationCodec:
 def find_mask(observation: Any, info: Any) -> Any:
     """The action mask in the observation, else in the info, else None."""
     for place in (observation, info):
-        if isinstance(place, Mapping) and place.get(MASK) is not None:
+        if hasattr(place, "get") and place.get(MASK) is not None:
             return place[MASK]
     return None
 

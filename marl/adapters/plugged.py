@@ -43,7 +43,7 @@ class PluggedBatch(Batch):
             for seat, agent in enumerate(group.agents)
         }
         self._names = [names_of(copy.possible_agents) for copy in self.copies]
-        self._movers: list[dict[Hashable, tuple[str, int]]] = [{} for _ in range(worlds)]
+        self._movers: list[dict[Hashable, int]] = [{} for _ in range(worlds)]
         self._ticks = [0] * worlds
         self._seeds = self._seeders(None)
         self._afterstates: dict[tuple[int, int], tuple[str, Array]] = {}
@@ -59,13 +59,10 @@ class PluggedBatch(Batch):
 
     def step(self, actions: Actions) -> Step:
         now = self.now
-        now.first[:] = now.done
+        now.first[:], acting = now.done, now.acting & ~now.done[:, None]
         now.rewards[:] = now.acting[:] = now.terminated[:] = now.truncated[:] = False
         self._afterstates.clear()
-        rows = {
-            name: np.reshape(a, (self.worlds, -1, self.does[name].size))
-            for name, a in actions.items()
-        }
+        moves = self._decode(actions, acting)
         for world, copy in enumerate(self.copies):
             movers = self._movers[world]
             self._ticks[world] = 0 if now.first[world] else self._ticks[world] + 1
@@ -76,10 +73,7 @@ class PluggedBatch(Batch):
                         seen[world] = 0
                     sights = copy.reset(int(self._seeds[world].integers(2**31)))
                 else:
-                    moves = movers.items()
-                    sights = copy.step(
-                        {a: self.does[g].decode(rows[g][world, seat]) for a, (g, seat) in moves}
-                    )
+                    sights = copy.step({a: moves[world, slot] for a, slot in movers.items()})
                 self._receive(world, sights)
             except EnvError as error:
                 raise self._fault(world, str(error)) from None
@@ -132,6 +126,17 @@ class PluggedBatch(Batch):
         numbers = range(self.offset, self.offset + self.worlds)
         return [np.random.default_rng(None if seed is None else [seed, n]) for n in numbers]
 
+    def _decode(self, actions: Actions, acting: Array) -> dict[tuple[int, int], Any]:
+        """The actions of those who must move, by world and slot."""
+        moves: dict[tuple[int, int], Any] = {}
+        for group in self.groups:
+            worlds, seats = acting[:, group.slots].nonzero()
+            if len(worlds):
+                rows = np.reshape(actions[group.name], (self.worlds, group.size, -1))[worlds, seats]
+                places = zip(worlds.tolist(), (seats + group.slots.start).tolist(), strict=True)
+                moves.update(zip(places, self.does[group.name].decode_all(rows), strict=True))
+        return moves
+
     def _receive(self, world: int, sights: Iterable[Sight]) -> None:
         now, movers = self.now, {}
         for sight in sights:
@@ -144,7 +149,9 @@ class PluggedBatch(Batch):
             group, seat, slot = self._seats[agent]
             try:
                 part = "reward"
-                now.rewards[world, slot] += np.asarray(sight.reward, float).item()
+                paid = sight.reward
+                paid = paid if isinstance(paid, float) else np.asarray(paid, float).item()
+                now.rewards[world, slot] += paid
                 if sight.observation is not None:
                     part = "observation"
                     self.sees[group].encode(sight.observation, now.observations[group][world, seat])
@@ -156,10 +163,10 @@ class PluggedBatch(Batch):
             except (ValueError, TypeError, LookupError) as error:
                 fix = "return one number" if part == "reward" else "make it match the agent's space"
                 raise EnvError(f"the {part} of {agent} does not fit ({error}): {fix}") from None
-            info = sight.info if isinstance(sight.info, Mapping) else {}
+            info = sight.info if hasattr(sight.info, "get") else {}
             if sight.acting:
                 now.acting[world, slot] = True
-                movers[sight.agent] = group, seat
+                movers[sight.agent] = slot
                 if "afterstates" in info and group in now.masks:
                     rows = np.array(info["afterstates"], np.float32)
                     if rows.ndim != 2 or len(rows) != now.masks[group][world, seat].sum():

@@ -48,8 +48,8 @@ class World:
         observations, rewards, terminations, truncations, infos = _unpack(
             self.env.step(dict(actions)), "step", names
         )
-        live = set(self.env.agents)
-        for agent in dict.fromkeys([*actions, *self.env.agents, *rewards]):
+        live = dict.fromkeys(self.env.agents)
+        for agent in {**actions, **live, **rewards}:
             truncated = bool(truncations.get(agent))
             # An agent that leaves without saying why has nothing more to come.
             left = agent in actions and agent not in live and not truncated

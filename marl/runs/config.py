@@ -21,8 +21,9 @@ class RunSettings(Settings):
     """The whole run"""
 
     chosen = frozenset(
-        {"num_envs", "threads", "replay_size", "warmup_steps", "evaluations", "eval_episodes"}
-        | {"eval_max_steps", "competitive", "replay_on_device", "workers", "eval_steps"}
+        {"num_envs", "threads", "workers", "replay_size", "replay_on_device", "warmup_steps"}
+        | {"evaluations", "eval_episodes", "eval_step_budget", "eval_max_episode_steps"}
+        | {"competitive"}
     )
 
     num_envs: int = Field(16, ge=1, le=65_536)
@@ -33,8 +34,8 @@ class RunSettings(Settings):
     """Threads for torch."""
     replay_size: int = Field(100_000, ge=2, le=2_000_000_000)
     """Joint steps that the replay holds."""
-    replay_on_device: bool = True
-    """Keep the replay's observations on the GPU, if there is one."""
+    replay_on_device: bool = False
+    """Keep the replay on the run's GPU."""
     warmup_steps: int = Field(1000, ge=0)
     """Steps of random play before the first update."""
     practice_steps: int = Field(0, ge=0)
@@ -45,10 +46,10 @@ class RunSettings(Settings):
     """Evaluations over the budget. Each adds a row to `metrics.csv`."""
     eval_episodes: int = Field(100, ge=1, le=100_000)
     """Episodes in each."""
-    eval_steps: int | None = Field(None, ge=1)
+    eval_step_budget: int | None = Field(None, ge=1)
     """An evaluation begins no more episodes after this many steps."""
-    eval_max_steps: int = Field(10_000, ge=1)
-    """An evaluation episode stops after this many steps, so that an endless one ends."""
+    eval_max_episode_steps: int = Field(10_000, ge=1)
+    """Stands in for an unset `max_episode_steps` in evaluations, `marl eval` included."""
     competitive: bool = True
     """Whether the learners compete, so that a rising return does not mean a better policy."""
     opponent: str | None = None

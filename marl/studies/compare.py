@@ -12,7 +12,7 @@ from typing import Any
 from marl.errors import MarlError
 from marl.runs.folder import RUNS, Folder
 from marl.studies.cluster import Cluster
-from marl.studies.grid import MOST_RUNS, Grid, Method, label
+from marl.studies.grid import MOST_RUNS, Grid, Method
 from marl.studies.job import Job, scores_of, set_aside_if_altered
 from marl.studies.local import Outcomes, Workers
 from marl.studies.progress import Progress, summary
@@ -48,13 +48,13 @@ def compare(
     report: bool = True,
     clips: bool = True,
     keep_checkpoints: bool = True,
-    command: str | None = None,
+    command: str = "",
     quiet: bool = False,
 ) -> Study:
     """Trains every method on every target with every seed. A failed run is in `.failed`.
 
     A method's own settings override `settings`. `jobs` may be `Workers` that outlive the call.
-    `command` is what the report gives as the way to reproduce it; unset, that is this call.
+    `command` is what the report gives as the way to reproduce it.
     """
     single = isinstance(targets, str | PathLike | Scenario) or callable(targets)
     targets = [targets] if single else list(targets)  # type: ignore[arg-type, list-item]
@@ -94,7 +94,6 @@ def compare(
             runner = stack.enter_context(Workers(cores() if jobs is None else jobs))
         stack.enter_context(Folder.create(folder, "").locked())
         stack.enter_context(_stopping_on_sigterm())
-        command = command or _as_python(grid, folder)
         study = Study(folder=folder, command=command, episodes=episodes, tasks=tasks, runs=[])
         waiting = _enrol(study, layout, display)
         _follow(study, waiting, runner.run(waiting), display)
@@ -161,26 +160,6 @@ def _refuse_if_foreign(folder: Path) -> None:
         return
     if not folder.is_dir() or any(p.name[0] != "." and p.name != "runs" for p in folder.iterdir()):
         raise MarlError(f"{folder} is neither a study nor an empty folder: choose another --out")
-
-
-def _as_python(grid: Grid, folder: Path) -> str:
-    options = {"seeds": len(grid.seeds), "first_seed": grid.seeds[0], "out": str(folder)}
-    for name in ("steps", "seconds", "settings", "env_args", "device", "episodes"):
-        options[name] = getattr(grid, name)
-    options["env"] = grid.env and label(grid.env)
-    lines = [
-        "from marl.studies.compare import Method, compare",
-        "",
-        "methods = [",
-        *(f"    {method!r}," for method in grid.methods),
-        "]",
-        "compare(",
-        f"    {list(map(label, grid.targets))!r},",
-        "    methods,",
-        *(f"    {name}={value!r}," for name, value in options.items() if value),
-        ")",
-    ]
-    return "\n".join(lines)
 
 
 @contextmanager

@@ -131,11 +131,11 @@ class Task:
             if self.built_in
             else self.survey.workers(given.get("num_envs", worlds), cores()),
             "evaluations": evaluations,
-            "eval_steps": None
+            "eval_step_budget": None
             if self.built_in or "eval_episodes" in given
             else max(allowance, 2000),
             "eval_episodes": _within(25_000 / episode, 16, 512) if fast else episodes,
-            "eval_max_steps": 10**6
+            "eval_max_episode_steps": 10**6
             if self.built_in
             else 10_000
             if self.survey.episode_steps

@@ -52,7 +52,7 @@ class Subject:
         if folder:
             config = folder.read_config()
             name, args, root = config.env, config.env_args, config.env_root
-            limits = ("max_episode_steps", "eval_max_steps")
+            limits = ("max_episode_steps", "eval_max_episode_steps")
             settings = validate(
                 RunSettings, {k: v for k, v in config.settings.items() if k in limits}
             )
@@ -65,7 +65,7 @@ class Subject:
 
 
 def episode_limit(settings: RunSettings) -> int:
-    return settings.max_episode_steps or settings.eval_max_steps
+    return settings.max_episode_steps or settings.eval_max_episode_steps
 
 
 def worlds_for(recipe: Recipe, episodes: int, teams: int, most: int | None = None) -> int:

@@ -65,17 +65,17 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
             given |= {k: v for k, v in layer[""].items() if k in kind.model_fields} | layer[
                 group.name
             ]
+        if given.get("init_from"):
+            given["init_from"] = full_name(given["init_from"])
         guesses = task.learner(group, validate(kind, given).model_dump())
         chosen[group.name] = {k: v for k, v in guesses.items() if k in kind.chosen - given.keys()}
-        if given.get("init_from"):
-            given["init_from"] = full_name(str(given["init_from"]))
         learners[group.name] = validate(kind, chosen[group.name] | given)
 
     given = {
         k: v for layer in layers for k, v in layer[""].items() if k in RunSettings.model_fields
     }
     if given.get("opponent"):
-        given["opponent"] = full_name(str(given["opponent"]))
+        given["opponent"] = full_name(given["opponent"])
     guesses = task.run(validate(RunSettings, given).model_dump(exclude_unset=True))
     trained = {agent for g in batch.groups if g.name in learners for agent in g.agents}
     guesses["competitive"] = sum(bool(trained & set(team)) for team in batch.teams) > 1
@@ -86,8 +86,8 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
     device, row_bytes = _device(config.device), contents.row_bytes(batch)
     guesses["replay_size"] = task.replay_size(row_bytes, run.num_envs)
     replay_bytes = row_bytes * validate(RunSettings, guesses | given).replay_size
-    room = memory() if device == "cpu" else torch.cuda.mem_get_info(device)[0] / 2
-    guesses["replay_on_device"] = device == "cpu" or replay_bytes < room
+    room = 0 if device == "cpu" else torch.cuda.mem_get_info(device)[0] / 2
+    guesses["replay_on_device"] = replay_bytes < room
     run = validate(RunSettings, guesses | given)
     _check(run, learners, task, row_bytes)
 

@@ -54,7 +54,7 @@ class Recorder:
             seed,
             episode_limit(run),
             run.opponent,
-            run.eval_steps,
+            run.eval_step_budget,
         )
         if self.judged:
             snapshot.opponent = run.opponent

@@ -99,11 +99,26 @@ def distances(these: Array, those: Array) -> Array:
 @kernel
 def observe(table: Array, terms: Array, observations: Array) -> None:
     """Sets each `observations[world, feature]` to the difference of the rows `terms[feature]`."""
-    worlds, block = len(observations), 64  # this is a transpose, so work on what fits the cache
+    # This is a transpose, which costs a store for each value. So it works on blocks that fit the
+    # cache and, if there is an even number of features, moves two of them as one 8-byte word.
+    worlds, block = len(observations), 64
+    pairs = np.empty(2 * block, np.float32)
+    words = pairs.view(np.int64)
     for start in range(0, worlds, block):
         stop = min(start + block, worlds)
         seen = observations[start:stop]
-        for feature in range(len(terms)):
-            plus, minus = table[terms[feature, 0], start:stop], table[terms[feature, 1], start:stop]
-            for w in range(stop - start):
-                seen[w, feature] = plus[w] - minus[w]
+        if len(terms) % 2:
+            for feature, (a, b) in enumerate(terms):
+                x, x0 = table[a, start:stop], table[b, start:stop]
+                for w in range(len(seen)):
+                    seen[w, feature] = x[w] - x0[w]
+            continue
+        wide = seen.view(np.int64)
+        for pair in range(len(terms) // 2):
+            i, j = 2 * pair, 2 * pair + 1
+            x, x0 = table[terms[i, 0], start:stop], table[terms[i, 1], start:stop]
+            y, y0 = table[terms[j, 0], start:stop], table[terms[j, 1], start:stop]
+            for w in range(len(seen)):
+                pairs[2 * w], pairs[2 * w + 1] = x[w] - x0[w], y[w] - y0[w]
+            for w in range(len(seen)):
+                wide[w, pair] = words[w]
