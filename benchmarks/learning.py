@@ -23,7 +23,7 @@ from marl.runs.folder import Folder
 from marl.training.episodes import play
 from marl.training.evaluation import Subject, score, seat, worlds_for
 from marl.training.opponents import Bench
-from marl.training.torch_state import torch_threads
+from marl.training.process import torch_threads
 
 RESULTS = Path(__file__).parents[1] / "results"
 FOLDER = RESULTS / "runs" / "learning"

@@ -21,7 +21,7 @@ from marl.studies.grid import Method
 from marl.studies.local import Workers
 from marl.studies.ratings import rate
 from marl.studies.study import Study
-from marl.training.defaults import cores
+from marl_envs.machine import cores
 
 RESULTS = Path(__file__).parents[1] / "results"
 PUBLISHED, WORK = RESULTS / "studies", RESULTS / "runs" / "studies"

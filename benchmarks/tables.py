@@ -12,7 +12,7 @@ from typing import Any
 
 from speed_parts.results import markdown
 
-from marl.cli.reference import as_markdown
+from marl.cli.reference import KINDS, entries
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
@@ -48,6 +48,24 @@ def scores(page: str, *shown: str) -> str:
     )
 
 
+def settings() -> str:
+    sections = []
+    for kind in KINDS:
+        head = [
+            f"## {kind.__doc__}",
+            "",
+            "| Setting | Default | Range | Meaning |",
+            "|---|---|---|---|",
+        ]
+        rows = [
+            f"| `{e.name}` | {'chosen' if e.default == 'chosen' else f'`{e.default}`'} "
+            f"| {e.limits} | {e.meaning} |"
+            for e in entries(kind)
+        ]
+        sections.append("\n".join(head + rows))
+    return "\n\n".join(sections) + "\n"
+
+
 def families() -> str:
     names = {"algo": "Algorithm", "steps": "Steps", "peak_gb": "Peak GB", "error": "Fails with"}
     rows = json.loads((RESULTS / "families.json").read_text()).items()
@@ -75,7 +93,7 @@ def speed(part: str) -> str:
 
 
 MAKERS = {
-    "settings": as_markdown,
+    "settings": settings,
     "scores": scores,
     "families": families,
     "kernels": kernels,

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 from marl.errors import MarlError, RunError
 
 if TYPE_CHECKING:
+    from marl.runs.export import export
     from marl.runs.policy import load
     from marl.training.api import resume, train
     from marl.training.evaluation import evaluate
     from marl.training.scenario import Scenario
 
-__all__ = ["MarlError", "RunError", "Scenario", "evaluate", "load", "resume", "train"]
+__all__ = ["MarlError", "RunError", "Scenario", "evaluate", "export", "load", "resume", "train"]
 
 # Torch takes seconds to import, which `marl --help` and worker processes must not pay.
 _HOMES = {
     "Scenario": "marl.training.scenario",
     "evaluate": "marl.training.evaluation",
+    "export": "marl.runs.export",
     "load": "marl.runs.policy",
     "resume": "marl.training.api",
     "train": "marl.training.api",

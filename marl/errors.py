@@ -34,4 +34,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> MarlError:
 
 
 def missing_extra(what: str, extra: str) -> MarlError:
-    return MarlError(f"{what} needs an extra: in your clone, run pip install '.[{extra}]'")
+    return MarlError(
+        f"{what} needs an extra: pip install '.[{extra}]' in a clone, "
+        f"or add [{extra}] to however you installed marl-suite"
+    )

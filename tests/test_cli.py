@@ -61,7 +61,20 @@ def test_a_new_algorithm_drops_the_scenarios_other_settings(marl):
     marl("train spread --algo dqn --env-arg continuous_actions=False --steps 20 --out run", *QUICK)
     settings = json.loads(Path("run/config.json").read_text())["settings"]
     assert "actor_delay" not in settings
-    assert settings["gamma"] == 0.85
+    assert settings["gamma"] == 0.7
+
+
+def test_a_short_budget_shrinks_a_scenarios_opening_but_not_the_users(marl):
+    brief = "--steps 96 --set num_envs=4 --set update_every=8 --set evaluations=1 --out"
+    Path("slow.py").write_text(
+        "from marl import Scenario\n"
+        "scenario = Scenario('marl/push-v0', settings={'warmup_steps': 99, 'practice_steps': 999})"
+    )
+    marl(f"train slow.py {brief} shrunk")
+    assert all(
+        f"{k}_loss/" in Path("shrunk/metrics.csv").read_text() for k in ("value", "practice")
+    )
+    assert "Nothing will be learnt" in marl(f"train push --set warmup_steps=99 {brief} idle")
 
 
 @pytest.mark.parametrize("name", bundle.scenarios())
@@ -109,6 +122,8 @@ def test_every_scenario_trains(marl, name):
         ("eval nowhere", "does not exist"),
         ("resume .", "no config.json"),
         ("watch marl/spread-v0 --video match.avi", ".mp4"),
+        ("watch marl/spread-v0 --frames 9", "--video"),
+        ("train spread --set practice_steps=9 --set warmup_steps=9", "within warmup_steps"),
         ("play marl/spread-v0 --seat nobody", "agent_0"),
     ],
     ids=lambda text: text[:50],

@@ -1,6 +1,5 @@
-"""The manual's snippets run, its tables are current, and the public names stay."""
+"""The manual's snippets run, its links lead somewhere, and its tables are current."""
 
-import inspect
 import re
 import shlex
 import shutil
@@ -9,14 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-import marl
-import marl_envs
-from marl.cli import main, reference
-from marl.cli.app import app
-from marl.learners.settings import ALGORITHMS
-from marl_envs.catalog import CATALOG
+from marl.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -57,30 +50,3 @@ def test_the_generated_tables_are_current():
     command = [sys.executable, ROOT / "benchmarks" / "tables.py", "--check"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-
-
-def public():
-    for package in (marl, marl_envs):
-        for name in package.__all__:
-            yield (path := f"{package.__name__}.{name}")
-            thing = getattr(package, name)
-            if not (isinstance(thing, type) and issubclass(thing, Exception)):
-                for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
-                    positional = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
-                    yield f"{path}({parameter.name})" + f" at {place}" * positional
-    for name, command in typer.main.get_command(app).commands.items():
-        yield from (
-            f"marl {name} {flag}" for p in command.params for flag in p.opts if flag[0] == "-"
-        )
-        yield f"marl {name}"
-    yield from (f"algo {name}" for name in ALGORITHMS)
-    yield from (
-        f"setting {entry.name}" for kind in reference.KINDS for entry in reference.entries(kind)
-    )
-    for env in CATALOG:
-        yield from (f"{env} {name}" for name in marl_envs.make_batch(env).accepts.model_fields)
-
-
-def test_the_public_names_are_the_listed_ones():
-    listed = (ROOT / "tests" / "fixtures" / "public.txt").read_text().splitlines()
-    assert sorted(set(public())) == listed

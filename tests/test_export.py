@@ -6,13 +6,12 @@ import pytest
 
 import marl
 import toys
-from marl.runs.export import export
 
 
 def exported(tmp_path, target, algo, env_args=None, **settings):
     with toys.looping(target, algo, env_args, 200, **settings) as loop:
         loop.snapshot().save(tmp_path / "policy.safetensors")
-    (path,) = export(tmp_path / "policy.safetensors")
+    (path,) = marl.export(tmp_path / "policy.safetensors")
     return onnxruntime.InferenceSession(path), marl.load(tmp_path / "policy.safetensors")
 
 
@@ -38,6 +37,16 @@ def test_pictures_memory_and_mixed_actions(tmp_path):
     memory = {"recurrent": True, "window": 2, "burn_in": 0, "frame_stack": 2, "action_repeat": 2}
     session, _ = exported(tmp_path, toys.Everything, "maddpg", **memory)
     assert [given.name for given in session.get_inputs()] == ["observations", "masks", "depth"]
+
+
+def test_each_snapshot_has_its_own_file_and_none_lands_in_the_package(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("marl.runs.export._write", lambda net, inputs, path: path.touch())
+    monkeypatch.setattr("marl.runs.export._verify", lambda *_: None)
+    run = marl.train("marl/spread-v0", settings=toys.QUICK, steps=8, out="run", quiet=True)
+    paths = [*marl.export(run), *marl.export(run, "last"), *marl.export("marl/spread-v0")]
+    names = "run/agent.onnx", "run/agent.last.onnx", "agent.spread-v0.onnx"
+    assert [path.resolve() for path in paths] == [tmp_path / name for name in names]
 
 
 def test_afterstates(tmp_path):

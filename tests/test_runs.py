@@ -206,6 +206,48 @@ def test_a_finished_run_says_so(run, capsys):
     assert outcome(run) == before
 
 
+def test_a_run_without_checkpoints_loses_no_policy(tmp_path, monkeypatch):
+    def strip():
+        for path in tmp_path.glob("checkpoint*"):
+            path.unlink()
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupting(patch, every=70)
+        train(tmp_path)
+    strip()
+    last = (tmp_path / "last.safetensors").read_bytes()
+    before = outcome(marl.resume(tmp_path, quiet=True))
+    assert [path.read_bytes() for path in tmp_path.glob("snapshots/*")] == [last]
+    strip()
+    with pytest.raises(marl.MarlError, match="init_from"):
+        marl.resume(tmp_path, 800)
+    assert outcome(tmp_path) == before
+
+
+def test_the_best_at_the_old_task_is_kept_when_the_task_changes(run):
+    best = (run.folder / "best.safetensors").read_bytes()
+    marl.resume(run, 160, env_args={"local_ratio": 0}, quiet=True)
+    assert [path.read_bytes() for path in run.folder.glob("snapshots/*")] == [best]
+
+
+def test_episodes_that_the_limit_cuts_are_counted(tmp_path):
+    run = train(tmp_path, steps=8, max_episode_steps=10)
+    found = [marl.evaluate(run, 3, env_args={"max_cycles": cycles}) for cycles in (10, 11)]
+    assert [(r["cut_episodes"], bool(r["stats"])) for r in found] == [(0, True), (3, False)]
+
+
+def test_a_bot_must_be_named(tmp_path):
+    with pytest.raises(marl.MarlError, match=r"file\.py:function"):
+        train(tmp_path, "marl/tag-v0", algo={"agent": lambda observation: 0})
+
+
+def test_a_link_to_nowhere_is_no_place_for_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("results").symlink_to("unmounted")
+    with pytest.raises(marl.MarlError, match="cannot make the folder"):
+        train(None, steps=8)
+
+
 def test_no_run_is_overwritten(run, tmp_path, monkeypatch):
     with pytest.raises(marl.MarlError, match="already holds a run"):
         train(run.folder)
@@ -231,9 +273,7 @@ def test_init_from_and_fixed_players_are_copied_in(tmp_path):
     source = train(tmp_path / "source", "marl/tag-v0")
     weights = load_file(source.folder / "best.safetensors")
     algo = {"agent": source.folder}
-    run = train(
-        tmp_path / "run", "marl/tag-v0", algo=algo, seed=1, init_from=str(source.folder), lr=0
-    )
+    run = train(tmp_path / "run", "marl/tag-v0", algo=algo, seed=1, init_from=source, lr=0)
     with pytest.raises(marl.MarlError, match="hidden"):
         train(tmp_path / "misfit", "marl/tag-v0", init_from=str(source.folder), hidden=[5])
     shutil.rmtree(source.folder)

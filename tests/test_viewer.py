@@ -329,8 +329,6 @@ def test_the_window_outlives_an_environment_that_quits_pygame():
 
 
 def test_seats_that_cannot_be_played_are_refused():
-    with pytest.raises(MarlError, match="no agent 'me'; try player_0, player_1"):
-        show(Counter(), None, title="", human="me")
     for space in spaces.MultiDiscrete([2, 2]), spaces.Box(0, 1, (11,)):
         with pytest.raises(MarlError, match=f"player_1 has {type(space).__name__} actions"):
             show(Counter(space=space), None, title="", human="player_1")

@@ -16,8 +16,8 @@ from marl.training.evaluation import score
 from marl.training.loop import Loop
 from marl.training.opponents import Bench
 from marl.training.plan import Plan, make_plan
+from marl.training.process import keep_freed_memory
 from marl.training.request import Request, make_request
-from marl.training.torch_state import keep_freed_memory
 from marl_envs import make_batch
 
 NEVER = 10**15  # as `warmup_steps`, it keeps the loop from learning

@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from marl_envs.batch import MAX_WORLDS
+from marl_envs.machine import check_memory
 
 if TYPE_CHECKING:
     from marl_envs.game import Game
@@ -43,4 +47,7 @@ def make_game(
         raise ValueError(f"unknown environment {env_id!r}; try {', '.join(nearest)}")
     module, name = CATALOG[env_id].path.split(":")
     game: type[Game[Any]] = getattr(import_module(f"marl_envs.{module}"), name)
-    return game(game.accepts.parse(arguments), worlds, seed)
+    parsed = game.accepts.parse(arguments)
+    if isinstance(worlds, Integral) and 256 < worlds <= MAX_WORLDS:  # the game refuses the rest
+        check_memory(f"worlds={worlds:,}", int(worlds) * game(parsed, 16).nbytes / 16)
+    return game(parsed, worlds, seed)

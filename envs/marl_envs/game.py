@@ -54,8 +54,8 @@ class Game(Batch, Generic[A]):
     stat_names: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, arguments: A, worlds: int = 1, seed: int | None = None) -> None:
-        if not 1 <= worlds <= MAX_WORLDS:
-            raise ValueError(f"worlds={worlds} is not between 1 and {MAX_WORLDS:,}")
+        if not isinstance(worlds, int | np.integer) or not 1 <= worlds <= MAX_WORLDS:
+            raise ValueError(f"worlds={worlds!r} is not a whole number from 1 to {MAX_WORLDS:,}")
         self.arguments, self.worlds = arguments, worlds
         self.rng = np.random.default_rng(seed)
         self.arrays: dict[str, Array] = {}
@@ -157,6 +157,10 @@ class Game(Batch, Generic[A]):
         self.now.afterstates = dict(snapshot["afterstates"])
         return self.now
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._everything().values())
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Copying attribute by attribute would part the arrays that are views of one another.
         return type(self), (self.arguments, self.worlds), self.snapshot()
@@ -196,7 +200,8 @@ class Game(Batch, Generic[A]):
         """Copies a group's actions in. Kernels do not check bounds, so this must."""
         kept, space = self.actions[group.name], group.action_space
         given = np.asarray(actions.get(group.name, ()))
-        if given.size != kept.size or given.dtype.kind not in "biuf":
+        fits = given.shape == kept.shape or given.squeeze().shape == kept.squeeze().shape
+        if not fits or given.dtype.kind not in "biuf":
             raise ValueError(f"the group {group.name!r} needs numbers of shape {kept.shape}")
         given = given.reshape(kept.shape)
         if given.dtype == kept.dtype:

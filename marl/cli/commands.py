@@ -91,6 +91,8 @@ def watch(
     env_args: o.EnvArgs = None,
 ) -> None:
     """Watch a match in a window, or film it."""
+    if frames is not None and not video:
+        raise MarlError("--frames is the length of a video: add --video FILE.mp4")
     from marl.training.matches import Match
 
     with ExitStack() as stack:
@@ -140,9 +142,7 @@ def export(
     out: Annotated[Path | None, Option(help="A folder.  [default: the run's]")] = None,
 ) -> None:
     """Write each group's policy as ONNX."""
-    from marl.runs.export import export
-
-    for path in export(run, which, out):
+    for path in marl.export(run, which, out=out):
         print(printable(f"Wrote {path}"))
 
 

@@ -37,7 +37,7 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 def pairs(texts: list[str] | None) -> dict[str, Any]:
     """`K=V`, where V is JSON or else text."""
-    from marl.runs.config import parse_json
+    from marl.runs.edited import parse_json
 
     found = {}
     for text in texts or []:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from marl.learners import settings as learners
 from marl.learners.settings import Settings
-from marl.runs.config import RunSettings
+from marl.runs.settings import RunSettings
 
 KINDS: tuple[type[Settings], ...] = (
     RunSettings,
@@ -50,21 +50,3 @@ def as_help() -> str:
         lines = [f"  {e.name}={e.default}".ljust(33) + f" {e.meaning}" for e in entries(kind)]
         sections.append("\n".join(["\b", f"Settings: {kind.__doc__}", *lines]))  # \b: do not rewrap
     return "\n\n".join(sections).replace("`", "")
-
-
-def as_markdown() -> str:
-    sections = []
-    for kind in KINDS:
-        head = [
-            f"## {kind.__doc__}",
-            "",
-            "| Setting | Default | Range | Meaning |",
-            "|---|---|---|---|",
-        ]
-        rows = [
-            f"| `{e.name}` | {'chosen' if e.default == 'chosen' else f'`{e.default}`'} "
-            f"| {e.limits} | {e.meaning} |"
-            for e in entries(kind)
-        ]
-        sections.append("\n".join(head + rows))
-    return "\n\n".join(sections) + "\n"

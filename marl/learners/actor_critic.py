@@ -104,7 +104,7 @@ class ActorCritic(Learner[DDPGSettings, Actor]):
         shapes = self.others.shapes if central else None
         pooled = bool(central and central.critic == "pooled")
         self.critics = [
-            Critic(net.crew, net.plan, net.encoder.size, net.head.width, shapes, pooled)
+            Critic(net.crew, net.blueprint, net.encoder.size, net.head.width, shapes, pooled)
             for _ in range(1 + s.twin_critics)
         ]
         self.target_critics = deepcopy(self.critics)

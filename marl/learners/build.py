@@ -43,5 +43,5 @@ def make_learner(
     net: PolicyNet, settings: LearnerSettings, replay: Replay, rng: np.random.Generator
 ) -> Learner[Any, Any]:
     faster = (kind for kind in (FastActorCritic, FastDQN) if kind.suits(net, replay))
-    kind: type[Learner[Any, Any]] = next(faster, LEARNERS[net.plan.kind])
+    kind: type[Learner[Any, Any]] = next(faster, LEARNERS[net.blueprint.kind])
     return kind(net.to(replay.device), settings, replay, rng)

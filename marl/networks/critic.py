@@ -67,20 +67,20 @@ class Critic(nn.Module):
     def __init__(
         self,
         crew: Crew,
-        plan: Blueprint,
+        blueprint: Blueprint,
         features: int,
         actions: int,
         others: Shapes | None,
         pooled: bool,
     ) -> None:
         super().__init__()
-        self.memory = memory_for(crew, features, plan)
+        self.memory = memory_for(crew, features, blueprint)
         width = features + self.memory.size + actions
-        self.mlp = MLP(crew, width, plan.hidden, 1, plan.layer_norm)
+        self.mlp = MLP(crew, width, blueprint.hidden, 1, blueprint.layer_norm)
         self.around: nn.Module | None = None
         if others is not None and (others or crew.agents > 1):
             kind = PooledContext if pooled else JointContext
-            self.around = kind(crew, [(crew.agents, width), *others], plan.hidden[0])
+            self.around = kind(crew, [(crew.agents, width), *others], blueprint.hidden[0])
 
     def context(self, own: Tensor, action: Tensor, others: Sequence[Tensor]) -> Tensor | None:
         """From the group's own features and actions, and other groups' `[agent, batch, width]`."""

@@ -94,11 +94,15 @@ class Encoder(nn.Module):
     """Gives `[agent, batch, time, size]`, where time is 1 unless the network has a memory."""
 
     def __init__(
-        self, crew: Crew, space: Space[Any], plan: Blueprint, custom: EncoderClass | None = None
+        self,
+        crew: Crew,
+        space: Space[Any],
+        blueprint: Blueprint,
+        custom: EncoderClass | None = None,
     ) -> None:
         super().__init__()
         self.codec = codec = ObservationCodec(space)
-        self.frames, self.history = plan.frame_stack, plan.history
+        self.frames, self.history = blueprint.frame_stack, blueprint.history
         self.normaliser = Normaliser(torch.from_numpy(codec.measured()))
         self.custom = (
             nn.ModuleList(custom(codec.space) for _ in range(crew.stack)) if custom else None
@@ -106,8 +110,8 @@ class Encoder(nn.Module):
         pictures = [] if custom else codec.pictures
         self.cnns = nn.ModuleList(CNN(crew.stack, picture, self.frames) for picture in pictures)
         vector = self.frames * (codec.size - codec.pixels)
-        embedded = plan.embedding and vector and not custom
-        self.embedding = Linear(crew.stack, vector, plan.embedding) if embedded else None
+        embedded = blueprint.embedding and vector and not custom
+        self.embedding = Linear(crew.stack, vector, blueprint.embedding) if embedded else None
         with torch.no_grad():
             blank = torch.zeros(crew.agents, 1, self.history, codec.size)
             self.size: int = self.eval().encode(blank).shape[-1]

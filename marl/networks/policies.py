@@ -17,17 +17,21 @@ from marl_envs.batch import Array, Group
 from marl_envs.compiled import kernel
 
 
-def memory_for(crew: Crew, inputs: int, plan: Blueprint) -> Memory | Latest:
-    return Memory(crew, inputs, min(plan.hidden[0], 64), plan.burn_in) if plan.window else Latest()
+def memory_for(crew: Crew, inputs: int, blueprint: Blueprint) -> Memory | Latest:
+    return (
+        Memory(crew, inputs, min(blueprint.hidden[0], 64), blueprint.burn_in)
+        if blueprint.window
+        else Latest()
+    )
 
 
 class PolicyNet(nn.Module):
     """A group's greedy policy. This is what a saved policy holds."""
 
-    def __init__(self, group: Group, plan: Blueprint) -> None:
+    def __init__(self, group: Group, blueprint: Blueprint) -> None:
         super().__init__()
-        self.group, self.plan = group, plan
-        self.history, self.repeat = plan.history, plan.action_repeat
+        self.group, self.blueprint = group, blueprint
+        self.history, self.repeat = blueprint.history, blueprint.action_repeat
         self.head = Head(ActionCodec(group.action_space))
 
     def greedy(self, view: View) -> Tensor:
@@ -50,13 +54,13 @@ class PolicyNet(nn.Module):
 class Perceiver(PolicyNet):
     """Encoder, memory and MLP."""
 
-    def __init__(self, group: Group, plan: Blueprint, custom: EncoderClass | None) -> None:
-        super().__init__(group, plan)
-        self.crew = crew = Crew(group.size, plan.share_weights)
-        self.encoder = Encoder(crew, group.observation_space, plan, custom)
-        self.memory = memory_for(crew, self.encoder.size, plan)
+    def __init__(self, group: Group, blueprint: Blueprint, custom: EncoderClass | None) -> None:
+        super().__init__(group, blueprint)
+        self.crew = crew = Crew(group.size, blueprint.share_weights)
+        self.encoder = Encoder(crew, group.observation_space, blueprint, custom)
+        self.memory = memory_for(crew, self.encoder.size, blueprint)
         inputs = self.encoder.size + self.memory.size
-        self.mlp = MLP(crew, inputs, plan.hidden, self.outputs(), plan.layer_norm)
+        self.mlp = MLP(crew, inputs, blueprint.hidden, self.outputs(), blueprint.layer_norm)
 
     def outputs(self) -> int:
         return self.head.width
@@ -85,8 +89,8 @@ class QNetwork(Perceiver):
     options: Tensor  # the same, as columns of a mask
     strides: Tensor  # [choice]
 
-    def __init__(self, group: Group, plan: Blueprint, custom: EncoderClass | None) -> None:
-        super().__init__(group, plan, custom)
+    def __init__(self, group: Group, blueprint: Blueprint, custom: EncoderClass | None) -> None:
+        super().__init__(group, blueprint, custom)
         counts = torch.tensor(self.head.choices)
         table = torch.tensor(list(product(*map(range, self.head.choices))))
         self.register_buffer("table", table, persistent=False)
@@ -94,11 +98,11 @@ class QNetwork(Perceiver):
         self.register_buffer("strides", counts.prod() // counts.cumprod(0), persistent=False)
 
     def outputs(self) -> int:
-        return int(torch.tensor(self.head.choices).prod()) + self.plan.dueling
+        return int(torch.tensor(self.head.choices).prod()) + self.blueprint.dueling
 
     def forward(self, features: Tensor, view: View) -> Tensor:
         output = super().forward(features, view)
-        return dueling(output[..., -1:], output[..., :-1]) if self.plan.dueling else output
+        return dueling(output[..., -1:], output[..., :-1]) if self.blueprint.dueling else output
 
     def legal(self, view: View) -> Tensor | None:
         if view.masks is None or len(self.head.choices) == 1:
@@ -116,11 +120,11 @@ class QNetwork(Perceiver):
 class AfterstateNet(PolicyNet):
     """Values the position that each legal move leads to. One network serves the whole group."""
 
-    def __init__(self, group: Group, plan: Blueprint, custom: EncoderClass | None) -> None:
-        super().__init__(group, plan)
-        features = plan.afterstate_features
+    def __init__(self, group: Group, blueprint: Blueprint, custom: EncoderClass | None) -> None:
+        super().__init__(group, blueprint)
+        features = blueprint.afterstate_features
         self.normaliser = Normaliser(torch.ones(features, dtype=torch.bool))
-        self.mlp = MLP(Crew(1, True), features, plan.hidden, 1, plan.layer_norm)
+        self.mlp = MLP(Crew(1, True), features, blueprint.hidden, 1, blueprint.layer_norm)
 
     def forward(self, features: Tensor) -> Tensor:
         """`[move, feature]` to `[move]`."""
@@ -150,7 +154,7 @@ class AfterstateNet(PolicyNet):
         self.normaliser.calibrate(self._candidates(view).features)
 
     def _candidates(self, view: View) -> Candidates:
-        width = self.plan.afterstate_features
+        width = self.blueprint.afterstate_features
         if view.candidates is None or view.candidates.features.shape[1] != width:
             raise MarlError(
                 f'this policy needs info["afterstates"] with {width} features a move: '
@@ -174,12 +178,14 @@ def best_legal(values: Tensor, legal: Tensor | None) -> Tensor:
     return (values if legal is None else values.masked_fill(~legal, -torch.inf)).argmax(-1)
 
 
-def build_policy(group: Group, plan: Blueprint, encoder: EncoderClass | None = None) -> PolicyNet:
-    if plan.encoder and not encoder:
+def build_policy(
+    group: Group, blueprint: Blueprint, encoder: EncoderClass | None = None
+) -> PolicyNet:
+    if blueprint.encoder and not encoder:
         raise MarlError(
-            f"this run was trained with the encoder {plan.encoder}: "
-            f"open it from Python, passing encoder={plan.encoder}"
+            f"this run was trained with the encoder {blueprint.encoder}: "
+            f"open it from Python, passing encoder={blueprint.encoder}"
         )
     kinds = {"actor": Actor, "q": QNetwork, "afterstate": AfterstateNet}
-    net: PolicyNet = kinds[plan.kind](group, plan, encoder if plan.encoder else None)
+    net: PolicyNet = kinds[blueprint.kind](group, blueprint, encoder if blueprint.encoder else None)
     return net.eval()

@@ -1,7 +1,6 @@
-"""A run's configuration: the settings of the loop, and `config.json`."""
+"""A run's configuration, which is saved as `config.json`."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -9,65 +8,10 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from marl.errors import MarlError, unknown
-from marl.learners.settings import Settings
+from marl.runs.edited import located, read_json
 
 FORMAT = 1
-MOST_BYTES = 1 << 20
-MOST_NESTING = 32
 M = TypeVar("M", bound=BaseModel)
-
-
-class RunSettings(Settings):
-    """The whole run"""
-
-    chosen = frozenset(
-        {"num_envs", "threads", "workers", "replay_size", "replay_on_device", "warmup_steps"}
-        | {"evaluations", "eval_episodes", "eval_step_budget", "eval_max_episode_steps"}
-        | {"competitive"}
-    )
-
-    num_envs: int = Field(16, ge=1, le=65_536)
-    """Copies of the environment that step together."""
-    workers: int = Field(0, ge=0, le=256)
-    """Extra processes that step a plugged-in environment."""
-    threads: int = Field(1, ge=1, le=256)
-    """Threads for torch."""
-    replay_size: int = Field(100_000, ge=2, le=2_000_000_000)
-    """Joint steps that the replay holds."""
-    replay_on_device: bool = False
-    """Keep the replay on the run's GPU."""
-    warmup_steps: int = Field(1000, ge=0)
-    """Steps of random play before the first update."""
-    practice_steps: int = Field(0, ge=0)
-    """Steps of random play in which encoders learn to predict the next observation."""
-    max_episode_steps: int | None = Field(None, ge=1)
-    """Truncate episodes after this many steps."""
-    evaluations: int = Field(10, ge=1, le=10_000)
-    """Evaluations over the budget. Each adds a row to `metrics.csv`."""
-    eval_episodes: int = Field(100, ge=1, le=100_000)
-    """Episodes in each."""
-    eval_step_budget: int | None = Field(None, ge=1)
-    """An evaluation begins no more episodes after this many steps."""
-    eval_max_episode_steps: int = Field(10_000, ge=1)
-    """Stands in for an unset `max_episode_steps` in evaluations, `marl eval` included."""
-    competitive: bool = True
-    """Whether the learners compete, so that a rising return does not mean a better policy."""
-    opponent: str | None = None
-    """The player against whom a competitive run is judged, by its win rate."""
-    target_score: float | None = None
-    """End the run at the first evaluation that scores this much."""
-    pool_size: int = Field(0, ge=0, le=1000)
-    """Past snapshots kept as opponents for self-play."""
-    pool_share: float = Field(0.25, gt=0, le=1)
-    """Share of the worlds in which one team faces a past snapshot."""
-    checkpoint_seconds: float | None = Field(None, gt=0)
-    """Seconds between checkpoints; unset, 20 or as many more as keep their cost under 5%."""
-    snapshot_every: int = Field(5, ge=0)
-    """Evaluations between numbered snapshots; 0 for none."""
-    video_every: int = Field(0, ge=0)
-    """Evaluations between videos; 0 for none."""
-    tensorboard: bool = False
-    """Write the metrics for TensorBoard too."""
 
 
 class Budget(BaseModel):
@@ -121,55 +65,14 @@ def validate(model: type[M], given: Mapping[str, Any], kind: str = "setting") ->
 
 
 def read_config(path: Path) -> Config:
-    """Reads a file that may have been edited by hand, in any Unicode encoding."""
+    data = read_json(path)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise MarlError(f"cannot read {path}: {error.strerror}") from None
-    if len(raw) > MOST_BYTES:
-        raise MarlError(f"{path} is larger than the limit of 1 MiB")
-    try:
-        text = raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise MarlError(f"{path}, line {line}: this is not UTF-8; save it as UTF-8") from None
-    try:
-        data = parse_json(text)
         if not isinstance(data, dict):
             raise MarlError("it should hold one JSON object")
         check_format(data.get("format", FORMAT))
         return validate(Config, data, "key")
-    except json.JSONDecodeError as error:
-        before = text[: error.pos].rstrip()
-        if before.endswith(",") and text[error.pos : error.pos + 1] in ("]", "}"):
-            line = before.count("\n") + 1
-            raise MarlError(f"{path}, line {line}: remove the trailing comma") from None
-        found = text[error.pos : error.pos + 12].partition("\n")[0]
-        raise MarlError(f"{path}, line {error.lineno}: {error.msg}, at {found!r}") from None
     except MarlError as error:
         raise located(error, path) from None
-
-
-def located(error: MarlError, path: Path) -> MarlError:
-    """`error` with the line of `path` that holds the key it is about, if there is one."""
-    raw = path.read_bytes()
-    lines = raw.decode(json.detect_encoding(raw)).splitlines()
-    for quoted, assigned in re.findall(r"'([^']+)'|([\w.]+)=", str(error))[:1]:
-        key = re.compile(rf'["\.]{re.escape(quoted or assigned)}"\s*:')
-        for number, line in enumerate(lines, 1):
-            if key.search(line):
-                return MarlError(f"{path}, line {number}: {error}")
-    return MarlError(f"{path}: {error}")
-
-
-def parse_json(text: str) -> Any:
-    depth = 0
-    for token in re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', text):
-        depth += (token in "[{") - (token in "]}")
-        if depth > MOST_NESTING:
-            raise MarlError(f"values are nested deeper than the limit of {MOST_NESTING}")
-    return json.loads(text, object_pairs_hook=_unique, parse_int=_integer)
 
 
 def check_format(number: Any) -> None:
@@ -177,21 +80,6 @@ def check_format(number: Any) -> None:
         raise MarlError(
             f"it has format {number}, but this marl-suite reads up to {FORMAT}: upgrade marl-suite"
         )
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise MarlError(f"the key {key!r} is given twice")
-        found[key] = value
-    return found
-
-
-def _integer(digits: str) -> int:
-    if len(digits) > 100:
-        raise MarlError(f"the number {digits[:12]}... is too long")
-    return int(digits)
 
 
 def _lines(value: Any, levels: int, indent: str = "") -> str:

@@ -4,6 +4,7 @@ import logging
 import re
 import warnings
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ from marl.networks.encoder import EncoderClass
 from marl.networks.policies import AfterstateNet, PolicyNet
 from marl.replay.view import View
 from marl.runs.archive import replacing
+from marl.runs.folder import live_objects
 from marl.runs.policy import Policy, Snapshot, weights_of
 from marl_envs.batch import Array
+from marl_envs.catalog import CATALOG
 
 TRIALS = 16
 
@@ -68,20 +71,24 @@ class Judging(nn.Module):
 
 
 def export(
-    run: str | Path,
+    run: str | PathLike[str],
     which: str = "best",
-    out: Path | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
     encoder: EncoderClass | None = None,
 ) -> list[Path]:
-    """One file for each group that has a network."""
+    """Writes an ONNX file for each group that has a network, and returns their paths."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("marl export", "export")
     source = weights_of(run, which)
-    snapshot = Snapshot.load(source, encoder)
+    snapshot = Snapshot.load(source, encoder or live_objects(run)[1])
+    home = Path() if run in CATALOG else source.parent  # a shipped policy lies in the package
+    folder = Path(out).expanduser() if out else home
+    ending = ".onnx" if source.stem == "best" else f".{source.stem}.onnx"
     paths: list[Path] = []
     for index, (name, net) in enumerate(snapshot.nets.items()):
         stem = name if re.fullmatch(r"\w[\w-]*", name) else f"group-{index}"
-        paths.append((out or source.parent) / f"{stem}.onnx")
+        paths.append(folder / (stem + ending))
         trials = [_trial(net, Policy(snapshot), np.random.default_rng(i)) for i in range(TRIALS)]
         with replacing(paths[-1]) as partial:
             _write(net, trials[0][0], partial)
@@ -128,7 +135,7 @@ def _trial(
     infos: dict[str, Any] = {a: {MASK: mask} for a, mask in zip(group.agents, masks, strict=True)}
     if isinstance(net, AfterstateNet):
         agent, legal = group.agents[0], np.flatnonzero(masks[0])
-        draws = rng.normal(size=(len(legal), net.plan.afterstate_features))
+        draws = rng.normal(size=(len(legal), net.blueprint.afterstate_features))
         rows = (net.normaliser.mean.numpy() + draws / net.normaliser.scale.numpy()).astype(
             np.float32
         )
@@ -147,7 +154,7 @@ def _trial(
     window = sees.widen(stored)[:, np.maximum(np.arange(depth - net.history, depth), 0)]
     inputs: dict[str, Array] = {"observations": window[None].astype(np.float32)}
     inputs |= {"masks": masks[None]} if does.options else {}
-    inputs |= {"depth": np.full((1, group.size), depth)} if net.plan.window else {}
+    inputs |= {"depth": np.full((1, group.size), depth)} if net.blueprint.window else {}
     expected = np.stack([does.encode(actions[agent]) for agent in group.agents])
     expected[:, : len(does.choices)] += Acting(net).starts.numpy()
     return inputs, expected[None]

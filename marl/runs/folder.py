@@ -79,10 +79,11 @@ class Folder:
             if out:
                 out.mkdir(parents=True, exist_ok=True)
                 return cls(out)
+            RUNS.mkdir(parents=True, exist_ok=True)
             for number in count(1):
                 with suppress(FileExistsError):
                     path = RUNS / f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-')}-{number}"
-                    path.mkdir(parents=True)
+                    path.mkdir()
                     break
         except OSError as error:
             raise MarlError(f"cannot make the folder {out or RUNS}: {error.strerror}") from None
@@ -122,6 +123,12 @@ class Folder:
 
     def snapshot(self, steps: int) -> Path:
         return self.path / "snapshots" / f"{steps:012}.safetensors"
+
+    def keep(self, which: str) -> Path:
+        """Copies the best or last policy among the numbered snapshots."""
+        tree = load_tree(self.weights(which))
+        save_tree(path := self.snapshot(tree["steps"]), tree)
+        return path
 
     def player(self, name: str) -> Path:
         """Where the run keeps its own copy of another run's policy."""

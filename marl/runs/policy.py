@@ -52,7 +52,7 @@ class Snapshot:
             for group in self.groups
         }
         for name, net in self.nets.items():
-            groups[name] |= {"blueprint": net.plan.model_dump(), "weights": net.state_dict()}
+            groups[name] |= {"blueprint": net.blueprint.model_dump(), "weights": net.state_dict()}
         facts = {name: getattr(self, name) for name in FACTS}
         save_tree(path, {"groups": groups, **facts})
 

@@ -13,7 +13,7 @@ from marl.studies.study import Scores, Side
 from marl.training.episodes import play, team_seats
 from marl.training.evaluation import Source, Subject, score, seat, worlds_for
 from marl.training.opponents import is_run
-from marl.training.torch_state import torch_threads
+from marl.training.process import torch_threads
 from marl_envs.batch import Array, Batch
 
 FINAL_SEED = 1 << 61  # far from the seeds of training, and of the evaluations that pick the best
@@ -66,17 +66,10 @@ class Arena:
         played = play(batch, lineup, self.episodes, seed, self.limit)
 
         team = held[played.worlds]
-        ours, winners = members[team], played.winners(members)
-        won = winners[np.arange(self.episodes), team]
-        stats = {
-            name: float(values[counted].mean())
-            for name, values in played.stats.items()
-            if (counted := ours & np.isfinite(values)).any()
-        }
-        order = np.argsort(played.worlds, kind="stable")
-        columns = team, played.returns.mean(1, where=ours), won, winners.sum(1) > won
+        ours, order = members[team], np.argsort(played.worlds, kind="stable")
+        columns = team, played.returns.mean(1, where=ours), *played.outcomes(members, team)
         team, returns, won, rival_won = (column[order] for column in columns)
-        return Duel(team, returns, won, rival_won, stats)
+        return Duel(team, returns, won, rival_won, played.mean_stats(ours))
 
     def trained_sides(self, source: Source) -> Iterable[Side]:
         fixed = source.fixed if isinstance(source, Snapshot) else {}

@@ -18,12 +18,12 @@ from marl.studies.local import Outcomes, Workers
 from marl.studies.progress import Progress, summary
 from marl.studies.study import RECORD, Entry, Study, Task
 from marl.studies.words import slug
-from marl.training.defaults import cores
 from marl.training.display import Display
 from marl.training.evaluation import check_episodes
 from marl.training.request import Target
 from marl.training.scenario import Scenario
 from marl.training.session import Stopped
+from marl_envs.machine import cores
 
 SAVE_EVERY = 10.0  # seconds, so that `marl report` can look at a study under way
 MOST_SEED = 10**12

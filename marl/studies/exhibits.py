@@ -24,7 +24,7 @@ from marl.studies.job import seal
 from marl.studies.study import Entry, Scores, Side, Study, Task
 from marl.training.evaluation import Subject
 from marl.training.matches import Match
-from marl.training.torch_state import torch_threads
+from marl.training.process import torch_threads
 
 CLIP_FRAMES = 150
 SHRINK = "-vf scale=min(420\\,iw):-2 -c:v libx264 -preset veryfast -crf 30 -movflags +faststart"

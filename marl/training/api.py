@@ -1,7 +1,5 @@
 """`marl.train` and `marl.resume`."""
 
-import json
-import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from os import PathLike
@@ -13,17 +11,19 @@ from marl.adapters.recipe import NO_PATH
 from marl.errors import MarlError
 from marl.networks.encoder import EncoderClass
 from marl.runs.archive import load_tree
-from marl.runs.config import Budget, located, validate
+from marl.runs.config import Budget, Config, validate
+from marl.runs.edited import located
 from marl.runs.folder import Folder, Run, live_objects
-from marl.training.display import Display, command, describe
+from marl.training.display import Display
 from marl.training.loop import Loop
+from marl.training.messages import conclusion, introduction, tip
 from marl.training.opponents import Bench, is_run
-from marl.training.plan import Plan, make_plan
+from marl.training.plan import make_plan
+from marl.training.process import keep_freed_memory, torch_threads
 from marl.training.recorder import Recorder
 from marl.training.request import Request, Target, make_request, recipe_for
 from marl.training.scenario import Algo
 from marl.training.session import Session, Stopped, finished
-from marl.training.torch_state import keep_freed_memory, torch_threads
 
 
 def train(
@@ -66,7 +66,7 @@ def start(request: Request, out: Path | None, display: Display) -> Run:
         for name in filter(is_run, loop.plan.outsiders):
             bench.snapshot(name).save(folder.player(name))
         folder.write_config(loop.plan.config)
-        display.say(_introduction(loop.plan, folder))
+        display.say(introduction(loop.plan, folder))
         return _finish(Session(loop, recorder, folder, display), request)
 
 
@@ -92,6 +92,8 @@ def resume(
             config = config.model_copy(update=dict(budget))
         checkpoint = folder.find_checkpoint(display.say)
         progress = load_tree(checkpoint, arrays=False)["progress"] if checkpoint else None
+        if not checkpoint:
+            _spare_results(folder, saved, display)
         if progress and progress["schedule"] != config.model_dump(include={"steps", "seconds"}):
             config = config.model_copy(update={"schedule": Budget(**progress["schedule"])})
         if progress and finished(config, progress):
@@ -138,6 +140,17 @@ def build(
     return loop, Recorder(loop, recipe, bench, stack), bench
 
 
+def _spare_results(folder: Folder, config: Config, display: Display) -> None:
+    """Without a checkpoint, a run starts again and writes over what it had reached."""
+    for row in folder.read_metrics()[-1:]:
+        if config.share(int(row["steps"]), row["seconds"] + 0.001) >= 1:  # seconds are rounded
+            raise MarlError(
+                f"{folder.path} has finished, and its checkpoints are gone: "
+                "to go on from its policy, train with --set init_from=RUN"
+            )
+        display.say(f"There is no checkpoint; the last policy is kept as {folder.keep('last')}")
+
+
 def _restore(session: Session, checkpoint: Path) -> None:
     state = load_tree(checkpoint)
     try:
@@ -145,7 +158,8 @@ def _restore(session: Session, checkpoint: Path) -> None:
     except (LookupError, ValueError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise MarlError(
-            f"config.json no longer fits {checkpoint} ({reason}): undo the edit"
+            f"the run no longer fits {checkpoint} ({reason}): "
+            "undo the change to its config.json or to its environment"
         ) from None
 
 
@@ -155,51 +169,7 @@ def _finish(session: Session, request: Request) -> Run:
         with closing(display):
             session.run()
     except Stopped:
-        display.say(f"Stopped and saved. To go on:\n  {_tip('resume', session)}")
+        display.say(f"Stopped and saved. To go on:\n  {tip('resume', session)}")
         raise
-    display.say(_conclusion(session))
+    display.say(conclusion(session))
     return Run(folder.path.absolute(), request.recipe.factory, request.encoder)
-
-
-def _introduction(plan: Plan, folder: Folder) -> str:
-    config = plan.config
-    algo = config.algo
-    who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
-    budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
-    chosen = " ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in plan.chosen.items())
-    lines = (
-        textwrap.wrap(f"Chosen for you: {chosen}", 100, subsequent_indent="  ") if chosen else []
-    )
-    return "\n".join([f"Training {who} on {config.env} for {budget}, in {folder.path}", *lines])
-
-
-def _conclusion(session: Session) -> str:
-    path, rows = session.folder.path, session.recorder.rows
-    steps = load_tree(session.folder.weights("best"), arrays=False)["steps"]
-    row = next((row for row in rows if row["steps"] == steps), rows[-1])
-
-    def under(prefix: str) -> dict[str, float]:
-        return {k.removeprefix(prefix): v for k, v in row.items() if k.startswith(prefix)}
-
-    result = {
-        "episodes": row["eval_episodes"],
-        "returns": under("return/"),
-        "stats": under("stats/"),
-    }
-    which = "Best" if session.recorder.judged and row["steps"] == steps else "Last"
-    tips = [_tip("evaluate", session)]
-    if tips[0].startswith("marl "):
-        tips += [] if session.recorder.judged else [command("eval", path, "--against", "random")]
-        tips += [command("watch", path), command("watch", path, "--video", "match.mp4")]
-    lines = [f"{which} snapshot, at step {row['steps']:,}:", describe(row | result), "Next:"]
-    return "\n".join(lines + [f"  {tip}" for tip in tips])
-
-
-def _tip(function: str, session: Session) -> str:
-    """The command, or the call for a run whose factory or encoder no command could import."""
-    config, path = session.config, session.folder.path
-    needs = ", env=YOUR_FACTORY" * (config.env == NO_PATH)
-    needs += f", encoder={config.encoder}" * bool(config.encoder)
-    if needs:
-        return f"marl.{function}({str(path)!r}{needs})"
-    return command({"evaluate": "eval"}.get(function, function), path)

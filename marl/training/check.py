@@ -33,6 +33,7 @@ def check(
         flags += ["--env-arg", f"{name}={json.dumps(value)}"]
     problems: list[str] = []
     report: dict[str, Any] = {"env": recipe.name, "groups": {}, "steps_per_second": 0.0}
+    report |= dict.fromkeys(("teams", "episode_steps", "worlds", "workers", "command"))
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", StrayWarning)
         try:

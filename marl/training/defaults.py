@@ -3,14 +3,9 @@
 Under a budget of steps nothing here reads a clock, so the same request gives the same run.
 """
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from math import log2, log10, prod
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from marl.adapters.actions import ActionCodec
 from marl.adapters.batches import Survey
@@ -18,25 +13,12 @@ from marl.adapters.observations import ObservationCodec
 from marl.learners.schedules import line
 from marl.runs.config import Budget
 from marl_envs.batch import Batch, Group
+from marl_envs.machine import cores, memory
 
 MOST_COMBINATIONS = 10_000  # of several discrete choices, for one Q-network's outputs
 REPLAY_BYTES = 1 << 30
 BATCH_FLOATS = 1 << 22  # observation values in one batch
 MANY_AGENTS = 8
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def memory() -> int:
-    """The machine's memory, or a tighter limit on this process or its container."""
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if hasattr(psutil, "RLIMIT_AS"):
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-    return int(min(limit for limit in limits if limit > 0))
 
 
 def fits_dqn(codec: ActionCodec) -> bool:

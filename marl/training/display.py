@@ -34,6 +34,8 @@ def describe(result: Mapping[str, Any]) -> str:
         lines.append(f"Won {result['win_rate']:.1%} and lost {result['loss_rate']:.1%}")
     if result["stats"]:
         lines.append("Stats: " + ", ".join(f"{k} {v:.4g}" for k, v in result["stats"].items()))
+    if cut := result.get("cut_episodes"):
+        lines.append(f"{cut} episodes were cut at the limit on their steps, and may lack stats")
     return "\n".join(lines)
 
 

@@ -18,6 +18,7 @@ class Tally:
         self.returns = np.zeros((batch.worlds, len(batch.agents)))
         self.lengths = np.zeros(batch.worlds, np.int64)
         self.stats: dict[str, Array] = {}
+        self.cut = np.zeros(batch.worlds, bool)  # by the limit, on the latest step
 
     def add(self, step: Step) -> Step:
         """Counts a step, and cuts the episodes that have reached the limit."""
@@ -32,8 +33,10 @@ class Tally:
                 if name not in self.stats:
                     self.stats[name] = np.full_like(self.returns, np.nan)
                 np.copyto(self.stats[name], values, where=ended)
-        if self.limit and (over := self.lengths >= self.limit).any():
-            step.cut(over)
+        if self.limit:
+            self.cut = (self.lengths >= self.limit) & ~step.done
+            if self.cut.any():
+                step.cut(self.cut)
         return step
 
     def state(self) -> dict[str, Any]:
@@ -48,6 +51,21 @@ class Episodes:
     worlds: Array  # [episode]: where each was played
     returns: Array  # [episode, slot]
     stats: dict[str, Array]  # [episode, slot]; NaN where not reported
+    cut: int = 0  # how many reached the limit on their steps
+
+    def mean_stats(self, seats: Array) -> dict[str, float]:
+        """Over the agents in `seats`, bool `[episode, slot]`, that reported each."""
+        return {
+            name: float(values[counted].mean())
+            for name, values in self.stats.items()
+            if (counted := seats & np.isfinite(values)).any()
+        }
+
+    def outcomes(self, teams: Array, held: Array) -> tuple[Array, Array]:
+        """Whether the team `held[episode]` won, and whether any other did."""
+        winners = self.winners(teams)
+        won = winners[np.arange(len(held)), held]
+        return won, winners.sum(1) > won
 
     def winners(self, teams: Array) -> Array:
         """Bool `[episode, team]` from `[team, slot]`: by `won`, else the one highest return."""
@@ -77,7 +95,7 @@ def play(
     """
     owed = np.bincount(np.arange(episodes) % batch.worlds, minlength=batch.worlds)
     tally = Tally(batch, limit)
-    worlds, returns, stats = [], [], []
+    worlds, returns, stats, cut = [], [], [], 0
     step, steps = tally.add(batch.reset(seed)), 0
     while owed.any():
         step, steps = tally.add(batch.step(lineup(step).real)), steps + batch.worlds
@@ -85,6 +103,7 @@ def play(
             owed = owed.clip(max=1)
         if len(ended := np.flatnonzero(step.done & (owed > 0))):
             owed[ended] -= 1
+            cut += int(tally.cut[ended].sum())
             worlds.append(ended)
             returns.append(tally.returns[ended])
             stats.append({name: values[ended] for name, values in tally.stats.items()})
@@ -92,4 +111,4 @@ def play(
         name: np.concatenate([s.get(name, r * np.nan) for s, r in zip(stats, returns, strict=True)])
         for name in tally.stats
     }
-    return Episodes(np.concatenate(worlds), np.concatenate(returns), reported)
+    return Episodes(np.concatenate(worlds), np.concatenate(returns), reported, cut)

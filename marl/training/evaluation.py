@@ -12,13 +12,14 @@ from marl.adapters.recipe import NO_PATH, Recipe
 from marl.errors import MarlError
 from marl.learners.lineup import Lineup, Seating
 from marl.networks.encoder import EncoderClass
-from marl.runs.config import RunSettings, validate
+from marl.runs.config import validate
 from marl.runs.folder import Folder, live_objects
 from marl.runs.policy import Snapshot, weights_of
+from marl.runs.settings import RunSettings
 from marl.training.episodes import play, team_seats
 from marl.training.opponents import Bench, full_name
+from marl.training.process import torch_threads
 from marl.training.request import recipe_for
-from marl.training.torch_state import torch_threads
 from marl_envs.batch import Array, Batch
 
 MOST_EPISODES = 1_000_000
@@ -121,16 +122,12 @@ def score(
             if held[:, slot].any()
         },
         "mean_return": float(played.returns[ours].mean()),
-        "stats": {
-            name: float(values[counted].mean())
-            for name, values in played.stats.items()
-            if (counted := ours & np.isfinite(values)).any()
-        },
+        "stats": played.mean_stats(ours),
+        "cut_episodes": played.cut,
     }
     if against:
-        won = played.winners(teams)
-        wins = won[np.arange(episodes), side[played.worlds]]
-        result |= {"win_rate": float(wins.mean()), "loss_rate": float((won.any(1) & ~wins).mean())}
+        won, rival_won = played.outcomes(teams, side[played.worlds])
+        result |= {"win_rate": float(won.mean()), "loss_rate": float((rival_won & ~won).mean())}
     return result
 
 

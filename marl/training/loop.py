@@ -19,7 +19,7 @@ from marl.training.episodes import Tally, team_seats
 from marl.training.opponents import Bench, is_run
 from marl.training.plan import Plan
 from marl.training.pool import Pool
-from marl.training.torch_state import torch_seed
+from marl.training.process import torch_seed
 from marl_envs.batch import Group
 from marl_envs.game import Game
 
@@ -158,7 +158,7 @@ class Loop:
 
     def _copy(self, net: PolicyNet) -> PolicyNet:
         with torch_seed(0):
-            copy = build_policy(net.group, net.plan, self._encoder)
+            copy = build_policy(net.group, net.blueprint, self._encoder)
         copy.load_state_dict(net.state_dict())
         return copy
 
@@ -167,7 +167,7 @@ def _initialise(net: PolicyNet, name: str, bench: Bench) -> None:
     if not is_run(name):
         raise MarlError(f"init_from={name!r} should be a run")
     source = bench.snapshot(name).net_for(net.group)
-    ours, theirs = net.plan.model_dump(), source.plan.model_dump()
+    ours, theirs = net.blueprint.model_dump(), source.blueprint.model_dump()
     for key in ours:
         if ours[key] != theirs[key]:
             raise MarlError(

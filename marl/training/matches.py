@@ -16,8 +16,8 @@ from marl.runs.folder import Folder
 from marl.training.episodes import team_seats
 from marl.training.evaluation import Source, Subject, seat
 from marl.training.opponents import Bench, full_name
+from marl.training.process import torch_threads
 from marl.training.request import make_request
-from marl.training.torch_state import torch_threads
 from marl_envs.batch import Actions, Array, Step
 
 

@@ -20,9 +20,15 @@ from marl_envs.game import Game
 PLAIN = ("random", "scripted")
 
 
-def full_name(player: str | PathLike[str], also: Iterable[str] = ()) -> str:
+def player_name(player: object) -> str:
+    if not isinstance(player, str | PathLike):
+        raise MarlError(f"{player!r} is not a name or a path: name a bot as 'file.py:function'")
+    return str(fspath(player))
+
+
+def full_name(player: object, also: Iterable[str] = ()) -> str:
     """The name with any path made absolute. `also` lists other names that would have been valid."""
-    name = fspath(player)
+    name = player_name(player)
     if name in PLAIN or name in CATALOG:
         return name
     if bot := _bot(name):

@@ -19,11 +19,13 @@ from marl.learners.settings import (
     MADDPGSettings,
 )
 from marl.replay.buffer import Contents
-from marl.runs.config import Config, RunSettings, validate
-from marl.training.defaults import MOST_COMBINATIONS, Task, fits_dqn, memory
+from marl.runs.config import Config, validate
+from marl.runs.settings import RunSettings
+from marl.training.defaults import MOST_COMBINATIONS, Task, fits_dqn
 from marl.training.opponents import full_name
 from marl.training.request import Request
 from marl_envs.batch import Batch, Group
+from marl_envs.machine import check_memory
 
 LIBRARIES = ("marl-suite", "torch", "numpy", "numba", "pettingzoo", "gymnasium")
 
@@ -54,7 +56,7 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
     if not kinds:
         raise MarlError("every group is a fixed player, so there is nothing to train")
     layers = [
-        _sort(request.inherited, kinds, algos, drop=request.new_algo),
+        _sort(_fitted(request), kinds, algos, drop=request.new_algo),
         _sort(config.settings, kinds, algos, drop=False),
     ]
 
@@ -101,6 +103,15 @@ def make_plan(request: Request, batch: Batch, survey: Survey) -> Plan:
     told = {k: v for k, v in guesses.items() if k not in given} | _flat(chosen)
     config = config.model_copy(update=complete)
     return Plan(config, run, learners, fixed, contents, told)
+
+
+def _fitted(request: Request) -> dict[str, Any]:
+    """A scenario's settings, with any opening phase shrunk that would fill a shorter budget."""
+    found, steps = dict(request.inherited), request.config.steps
+    for name, share in (("warmup_steps", 10), ("practice_steps", 4)):
+        if steps and isinstance(found.get(name), int) and found[name] >= steps:
+            found[name] = steps // share
+    return found
 
 
 def _algorithms(algo: str | dict[str, str] | None, task: Task) -> dict[str, str]:
@@ -197,11 +208,8 @@ def _check(
             task.floats * settings.hidden[0] + sum(w * w for w in settings.hidden[1:])
         )
         needs[f"hidden={list(settings.hidden)} for {name!r}"] = weights * 40
-    for what, size in needs.items():  # half, since resuming holds the replay twice for a moment
-        if size > memory() / 2:
-            raise MarlError(
-                f"{what} needs {size / 1e9:,.1f} GB, over half of the {memory() / 1e9:,.1f} GB here"
-            )
+    for what, size in needs.items():
+        check_memory(what, size, MarlError)
     if run.replay_size < 4 * run.num_envs:
         raise MarlError(
             f"replay_size={run.replay_size} holds under 4 steps of {run.num_envs} worlds"
@@ -218,6 +226,8 @@ def _check(
         raise MarlError("practice_steps trains an encoder, and afterstate has none")
     if task.budget.steps and run.practice_steps >= task.budget.steps:
         raise MarlError(f"practice_steps={run.practice_steps} leaves no steps for learning")
+    if 0 < run.practice_steps <= run.warmup_steps:
+        raise MarlError(f"practice_steps={run.practice_steps} would end within warmup_steps")
     if run.tensorboard and not find_spec("tensorboard"):
         raise missing_extra("tensorboard=true", "tensorboard")
 

@@ -60,7 +60,7 @@ class Recorder:
             snapshot.opponent = run.opponent
             snapshot.rank = [result[key] for key in ("win_rate", "mean_return") if key in result]
         self.rows.append(row := self._row(result, snapshot, seconds))
-        if snapshot.rank >= self.best_rank(folder):
+        if snapshot.rank >= self._rank_to_beat(folder):
             snapshot.save(folder.weights("best"))
         snapshot.save(folder.weights("last"))
         if run.snapshot_every and len(self.rows) % run.snapshot_every == 0:
@@ -76,21 +76,19 @@ class Recorder:
         """Saves the weights of a run that is stopped between evaluations."""
         snapshot = self.loop.snapshot()
         snapshot.save(folder.weights("last"))
-        if not self.best_rank(folder):
+        if not self._rank_to_beat(folder):
             snapshot.save(folder.weights("best"))
 
-    def best_rank(self, folder: Folder) -> list[float]:
+    def _rank_to_beat(self, folder: Folder) -> list[float]:
         """From the file itself, which may be newer than the checkpoint that was resumed."""
-        path, yardstick = (
-            folder.weights("best"),
-            (self.run.opponent, self.loop.plan.config.env_args),
-        )
+        yardstick = self.run.opponent, self.loop.plan.config.env_args
         with suppress(DamagedError):
-            if self.judged and path.exists():
-                best = load_tree(path, arrays=False)
-                return (
-                    list(best["rank"]) if (best["opponent"], best["env_args"]) == yardstick else []
-                )
+            if self.judged and folder.weights("best").exists():
+                best = load_tree(folder.weights("best"), arrays=False)
+                if (best["opponent"], best["env_args"]) == yardstick:
+                    return list(best["rank"])
+                if best["rank"]:  # it was the best at another task, and is about to be replaced
+                    folder.keep("best")
         return []
 
     def draw(self, folder: Folder) -> None:

@@ -12,6 +12,7 @@ from marl.errors import MarlError, UnknownName, unknown
 from marl.learners.settings import TD3
 from marl.runs.config import Config, read_config, validate
 from marl.runs.folder import Folder
+from marl.training.opponents import player_name
 from marl.training.scenario import Algo, Scenario
 
 Target = str | PathLike[str] | Callable[..., Any] | Scenario
@@ -132,7 +133,7 @@ def _by_group(algo: Algo) -> dict[str, str]:
     if algo is None:
         return {}
     if isinstance(algo, Mapping):
-        return {group: fspath(player) for group, player in algo.items()}
+        return {group: player_name(player) for group, player in algo.items()}
     if not isinstance(algo, str):
         raise MarlError(f"algo should be a name or {{group: name}}, not {algo!r}")
     pairs = (part.strip().partition("=") for part in algo.split(","))

@@ -10,7 +10,7 @@ Algo = str | Mapping[str, str | PathLike[str]] | None
 
 @dataclass(frozen=True)
 class Scenario:
-    """The arguments of `marl.train`, as defaults that the command line can override."""
+    """What to train, as defaults that `marl.train` or the command line can override."""
 
     env: str | Callable[..., Any]
     _: KW_ONLY

@@ -31,9 +31,6 @@ def show(
     advice: Advice | None = None,
 ) -> None:
     """Plays a batch of one world until the window is closed. `human` names the user's agent."""
-    if human is not None and human not in batch.agents:
-        some = ", ".join(batch.agents[:12]) + (", ..." if len(batch.agents) > 12 else "")
-        raise MarlError(f"there is no agent {human!r}; try {some}")
     seat = None if human is None else batch.agents.index(human)
     try:
         if not _has_display():

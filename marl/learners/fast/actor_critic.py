@@ -18,7 +18,7 @@ from marl_envs.batch import Array
 class FastActorCritic(ActorCritic):
     @staticmethod
     def suits(net: PolicyNet, replay: Replay) -> bool:
-        return net.plan.kind == "actor" and is_plain(net, replay)
+        return net.blueprint.kind == "actor" and is_plain(net, replay)
 
     def learn(self, sample: Sample) -> None:
         # `now` and `later` are [agent, batch, features + action]: the critic's own input.

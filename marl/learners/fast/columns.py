@@ -12,9 +12,15 @@ from marl_envs.batch import Array
 
 def is_plain(net: PolicyNet, replay: Replay) -> bool:
     """Whether `net` is an MLP on one normalised vector, on a CPU."""
-    plan, sees = net.plan, replay.sees[net.group.name]
-    extras = plan.window or plan.embedding or plan.encoder or plan.layer_norm or sees.pictures
-    readable = plan.history == 1 and sees.dtype != np.float16 and replay.device.type == "cpu"
+    blueprint, sees = net.blueprint, replay.sees[net.group.name]
+    extras = (
+        blueprint.window
+        or blueprint.embedding
+        or blueprint.encoder
+        or blueprint.layer_norm
+        or sees.pictures
+    )
+    readable = blueprint.history == 1 and sees.dtype != np.float16 and replay.device.type == "cpu"
     return isinstance(net, Perceiver) and readable and not extras
 
 

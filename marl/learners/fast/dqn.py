@@ -16,7 +16,9 @@ from marl.replay.sampling import Sample
 class FastDQN(DQN):
     @staticmethod
     def suits(net: PolicyNet, replay: Replay) -> bool:
-        simple = net.plan.kind == "q" and not net.plan.dueling and len(net.head.choices) == 1
+        simple = (
+            net.blueprint.kind == "q" and not net.blueprint.dueling and len(net.head.choices) == 1
+        )
         return simple and is_plain(net, replay)
 
     def learn(self, sample: Sample) -> None:
