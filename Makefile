@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # torch goes in first and alone, so that no other package pulls in a different build.
 TORCH := $(shell grep '^torch==' constraints.txt)
+# pip would compile on one core, and all of the libraries' own tests too.
+INSTALL := $(BIN)/pip install -q --no-compile
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 
 .PHONY: demo test lint docs bench scores results
 
@@ -40,12 +43,14 @@ bench: .venv/.all .venv-peers/.ready  ## speed beside the peers
 .venv/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH)
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(INSTALL) $(TORCH)
+	$(INSTALL) -c constraints.txt -e .
+	$(COMPILE)
 	@touch $@
 
 .venv/.all: .venv/.base
-	$(BIN)/pip install -q -c constraints.txt -e '.[all,dev]'
+	$(INSTALL) -c constraints.txt -e '.[all,dev]'
+	$(COMPILE)
 	@touch $@
 
 # The peers pin clashing versions, so their lists are complete and installed as they are.

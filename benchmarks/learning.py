@@ -32,10 +32,10 @@ DISCRETE = {"env_args": {"continuous_actions": False}}
 
 # The arguments of `marl.train`. A run that is not listed is the scenario of that name.
 RUNS: dict[str, dict[str, Any]] = {
-    "spread-separate": {"target": "spread", "seconds": 120, "settings": {"share_weights": False}},
-    "spread-discrete": {"target": "spread", "seconds": 120, **DISCRETE},
-    "spread-ddpg": {"target": "spread", "seconds": 120, "algo": "ddpg"},
-    "spread-dqn": {"target": "spread", "seconds": 120, "algo": "dqn", **DISCRETE},
+    "spread-separate": {"target": "spread", "settings": {"share_weights": False}},
+    "spread-discrete": {"target": "spread", **DISCRETE},
+    "spread-ddpg": {"target": "spread", "algo": "ddpg"},
+    "spread-dqn": {"target": "spread", "algo": "dqn", **DISCRETE},
     "speaker_listener-ddpg": {"target": "speaker_listener", "algo": "ddpg"},
     "tag-chase": {"target": "tag", "algo": {"agent": FOLDER / "tag"}, "seed": 1},
     "flappy_pixels-cold": {"target": "flappy_pixels", "settings": {"practice_steps": 0}},

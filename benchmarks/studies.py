@@ -11,10 +11,10 @@ import json
 import shutil
 from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from learning import trained
+from study_tables import PUBLISHED, SETS
 
 from marl.studies.compare import compare
 from marl.studies.grid import Method
@@ -23,8 +23,7 @@ from marl.studies.ratings import rate
 from marl.studies.study import Study
 from marl_envs.machine import cores
 
-RESULTS = Path(__file__).parents[1] / "results"
-PUBLISHED, WORK = RESULTS / "studies", RESULTS / "runs" / "studies"
+WORK = PUBLISHED.parent / "runs" / "studies"
 FINAL_SEEDS, TUNING_SEEDS = range(5), range(100, 102)
 ONE_SEED = TUNING_SEEDS[:1]  # for tuning where runs are slow
 SWEEP = {
@@ -56,9 +55,11 @@ MEMORY = [
 # No scenario's settings, since those were tuned for MADDPG.
 PARTICLES = {"gamma": 0.85, "tau": 0.05, "hidden": [64, 64], "batch_size": 128}
 PARTICLES |= {"num_envs": 128, "update_every": 64, "replay_size": 100_000, "eval_episodes": 256}
-TASKS = ("spread", "speaker_listener", "tag", "adversary", "push", "crypto")
 QUESTIONS = {
-    **{task: Question(f"marl/{task}-v0", ALGORITHMS, 200_000, PARTICLES) for task in TASKS},
+    **{
+        task: Question(f"marl/{task}-v0", ALGORITHMS, 200_000, PARTICLES)
+        for task in SETS["particles"]
+    },
     "sharing-spread": Question("spread", SHARING, 300_000, {"eval_episodes": 256}),
     "sharing-tennis": Question(
         "tennis", SHARING, 1_500_000, {"eval_episodes": 16}, episodes=200, tuning_seeds=ONE_SEED

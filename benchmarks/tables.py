@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from speed_parts.results import markdown
+from study_tables import ratings, study_rows
 
 from marl.cli.reference import KINDS, entries
 
@@ -34,13 +35,18 @@ def table(rows: list[dict[str, Any]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def heading(figure: str) -> str:
+    group = figure.removeprefix("return/")
+    return f"`{figure}`" if group == figure else f"Mean return, `{group}`"
+
+
 def scores(page: str, *shown: str) -> str:
     """With the figures named in `shown`, or else all of them."""
     rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
     return table(
         [
             {"Player": row["label"]}
-            | {f"`{k}`": v for k, v in row["figures"].items() if not shown or k in shown}
+            | {heading(k): v for k, v in row["figures"].items() if not shown or k in shown}
             | {"Training": f"{row['seconds']} s, {row['steps']:,} steps" if "steps" in row else ""}
             | {"Episodes": row["episodes"]}
             for row in rows
@@ -98,6 +104,8 @@ MAKERS = {
     "families": families,
     "kernels": kernels,
     "speed": speed,
+    "study": lambda *words: table(study_rows(*words)),
+    "ratings": lambda: table(list(ratings())),
 }
 
 

@@ -10,37 +10,55 @@ from pathlib import Path
 import pytest
 
 from marl.cli import main
+from marl.studies.worker import perform
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-# These, like all of studies.md, need a window or take minutes, and have tests of their own.
-ELSEWHERE = re.compile(r"marl (play|compare|report)|marl watch(?!.*--video)")
 BRIEF = "--set evaluations=1 --set eval_episodes=2 --set update_every=500"
+# A later flag overrides an earlier one, so these only shorten each command.
+SHORTER = {
+    "train": BRIEF,
+    "compare": f"{BRIEF} --seeds 1 --steps 40 --episodes 2",
+    "watch": "--frames 3",
+}
+
+
+def in_this_process(_, jobs):
+    for path, job in jobs.items():
+        yield {path: perform(job, path)}
 
 
 def snippets(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "studies"], ids=lambda p: p.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
     monkeypatch.setattr("marl.training.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.studies.local.Workers.run", in_this_process)
+    monkeypatch.setattr("marl.studies.exhibits.CLIP_FRAMES", 2)
+    monkeypatch.setattr("marl.viewer.window.Window.run", lambda _: None)  # it waits for a person
+    monkeypatch.setattr("marl.viewer.window._has_display", lambda: True)
     shutil.copy(ROOT / "scenarios" / "examples" / "meeting.py", tmp_path)
     names = {"__name__": "snippet"}
     for code in snippets(page, "python"):
         exec(code, names)
     for line in "".join(snippets(page, "sh")).replace("\\\n", "").splitlines():
-        if line.startswith("marl ") and not ELSEWHERE.match(line):
+        if line.startswith("marl "):
             words = shlex.split(line, comments=True)[1:]
-            words += {"train": BRIEF.split(), "watch": ["--frames", "3"]}.get(words[0], [])
+            words += SHORTER.get(words[0], "").split()
             with pytest.raises(SystemExit) as stop:
                 main(words)
             assert stop.value.code == 0, line
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CONTRIBUTING.md", *ROOT.glob("results/*.md")],
+    ids=lambda page: page.stem,
+)
 def test_the_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -12,6 +12,7 @@ from torch import nn
 import toys
 from marl.learners.actor_critic import ActorCritic
 from marl.learners.dqn import DQN
+from marl.learners.eigenbasis import REFRESH_EVERY
 from marl.learners.fast.actor_critic import FastActorCritic
 from marl.learners.fast.dqn import FastDQN
 from marl.learners.optimiser import Optimiser, descend
@@ -84,6 +85,20 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
         return loss.item()
 
     assert error("soap") < error("adam") / 10
+
+
+def test_soap_takes_no_wild_step_as_units_die_and_wake():
+    torch.manual_seed(0)
+    optimiser = Optimiser([Linear(1, 12, 12)], [], 1.0, LearnerSettings(optimizer="soap"))
+    for step in range(400):
+        if step % 50 == 0:
+            inputs, outputs = torch.rand(2, 12) < 0.3
+        optimiser.gradient[:144] = (torch.randn(12, 12) * inputs[:, None] * outputs).flatten()
+        if step and step % REFRESH_EVERY == 0:  # nothing new hides the stale averages
+            optimiser.gradient[:] = 0
+        before = optimiser.weights.clone()
+        optimiser.step(0)
+        assert (optimiser.weights - before).abs().max() < 5
 
 
 @pytest.mark.parametrize(

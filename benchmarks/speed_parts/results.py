@@ -45,7 +45,7 @@ def markdown(part: str, figures: dict[str, Any]) -> str:
     rows = [header, ["---"] * len(header)]
     rows += [[_cell(row[column]) for column in header] for row in figures["table"]]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    where = f"One core of {figures['cpu']}; this part took {figures['took_seconds']} s."
+    where = f"One core of {figures['cpu']}."
     return f"## {part}\n\n{table}\n\n{figures['note']} {where}\n"
 
 

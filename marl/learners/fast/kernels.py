@@ -45,8 +45,8 @@ def times(x: Array, weight: Array) -> Array:
 @kernel
 def slope_before(slope: Array, weight: Array, x: Array) -> Array:
     """`slope @ weight.mT * (x > 0)`: back through a layer, and the ReLU that gave it `x`."""
-    weight = _padded(weight.transpose(0, 2, 1), slope.shape[2])
-    found = _aligned(*x.shape)
+    weight = _transposed(weight)
+    found = _aligned(len(x), x.shape[1], x.shape[2])
     rows = _block(slope, x)
     for agent in range(len(x)):
         for start in range(0, x.shape[1], rows):
@@ -139,6 +139,16 @@ def _padded(weight: Array, inputs: int) -> Array:
         for i in range(weight.shape[1]):
             for unit in range(weight.shape[2]):
                 found[stack, i, unit] = weight[stack, i, unit]
+    return found
+
+
+@kernel
+def _transposed(weight: Array) -> Array:
+    found = _aligned(len(weight), weight.shape[2], weight.shape[1])
+    for stack in range(len(found)):
+        for unit in range(found.shape[1]):
+            for i in range(found.shape[2]):
+                found[stack, unit, i] = weight[stack, i, unit]
     return found
 
 
