@@ -1,7 +1,9 @@
 """The errors that reach users as a message instead of a traceback."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 DIVERGED = "lower lr or reward_scale, or set grad_clip"
 
@@ -26,6 +28,18 @@ class EnvError(RunError):
     """A plugged-in environment raised an error, or broke the rules of its interface."""
 
 
+class EnvWarning(UserWarning):
+    """A plugged-in environment can be trained, but something that it gives is lost or odd."""
+
+
+_warned: dict[Any, Any] = {}  # each message is shown once
+
+
+def warn(message: str) -> None:
+    """Shows no line of source, since the fault is not in ours."""
+    warnings.warn_explicit(message, EnvWarning, "environment", 0, registry=_warned)
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> MarlError:
     """The error for a name that is not among `valid`, with the nearest ones that are."""
     names = list(valid)
@@ -36,5 +50,5 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> MarlError:
 def missing_extra(what: str, extra: str) -> MarlError:
     return MarlError(
         f"{what} needs an extra: pip install '.[{extra}]' in a clone, "
-        f"or add [{extra}] to however you installed marl-suite"
+        f"or 'marl-suite[{extra}] @ URL' with the wheel's or the repository's URL"
     )

@@ -1,4 +1,4 @@
-"""DQN learns PettingZoo's connect four by self-play. Needs the extra `classic`."""
+"""DQN learns PettingZoo's connect four by self-play."""
 
 from marl import Scenario
 

@@ -11,10 +11,9 @@ import pytest
 import marl
 import toys
 from marl.adapters.batches import RandomPlay, open_batch
-from marl.adapters.observations import StrayWarning
 from marl.adapters.recipe import Recipe
 from marl.adapters.workers import DividedBatch
-from marl.errors import EnvError
+from marl.errors import EnvError, EnvWarning
 from marl.training.check import check, explain
 from marl.training.episodes import Episodes, Tally
 
@@ -176,6 +175,13 @@ def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
         ("text", False, "Text spaces are not supported"),
         ("unseeded", True, "unseeded randomness"),
         ("stray", True, "stray past"),
+        ("team reward", False, "each as a dict by agent"),
+        ("lingers", False, "agent_1 has ended and gets no action"),
+        ("flat teams", False, '[["a", "b"], ["c"]]'),
+        ("unseen end", True, "no final observation"),
+        ("worded stat", True, "the stat 'cause' is left out"),
+        ("shared stats", True, 'infos[agent]["stats"]'),
+        ("channels first", True, "not [3, 8, 8]"),
         (None, True, "render_mode"),
     ],
 )
@@ -187,8 +193,13 @@ def test_check_explains(fault, trainable, words, monkeypatch):
     assert ("marl train" in explain(report)) == trainable
 
 
+def test_a_picture_of_floats_is_scaled():
+    with open_batch(Recipe.of(f"{TOYS}:Faulty", {"fault": "floats"}), 1, render=True) as batch:
+        assert batch.frame().tolist() == [[[0, 127, 255]]]
+
+
 def test_stray_observations_warn_and_train(tmp_path):
-    with pytest.warns(StrayWarning) as heard:
+    with pytest.warns(EnvWarning) as heard:
         assert train(toys.Faulty, tmp_path, env_args={"fault": "stray"}).metrics
     assert len({str(warning.message) for warning in heard}) == 1
 

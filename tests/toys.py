@@ -145,6 +145,11 @@ class Faulty(Quiz):
         self.fault, self.after, self.resets = fault, after, 0
         if fault == "text":
             self.sees = spaces.Text(5)
+        if fault == "flat teams":
+            self.metadata = {"teams": self.possible_agents}
+
+    def render(self):
+        return {"floats": [[[0, 0.5, 1]]], "channels first": np.ones((3, 8, 8))}.get(self.fault)
 
     def reset(self, seed=None, options=None):
         self.resets += 1
@@ -166,7 +171,19 @@ class Faulty(Quiz):
 
     def step(self, actions):
         print("chatter")
-        result = super().step(actions)
+        if self.fault == "lingers":
+            actions = {agent: actions[agent] for agent in self.agents}
+        result = list(super().step(actions))
+        if self.has("lingers", "agent_1"):
+            result[2]["agent_1"] = True
+        if self.has("team reward", "agent_1"):
+            result[1] = 1.0
+        if self.has("shared stats", "agent_1"):
+            result[4]["stats"] = {"points": 1}
+        if self.fault == "worded stat":
+            result[4]["agent_0"] = {"stats": {"cause": "lava"}}
+        if self.fault == "unseen end" and not self.agents:
+            result[0], result[2], result[3] = {}, {}, dict.fromkeys(actions, True)
         if self.has("stranger", "agent_1"):
             result[1]["ghost"] = 1.0
         if self.has("reward", "agent_1"):

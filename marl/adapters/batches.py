@@ -58,9 +58,8 @@ class Survey:
 
     episode_steps: float | None  # None if no episode ended
     time_limited: bool  # every episode was truncated
-    reward_sizes: dict[
-        str, float
-    ]  # by group: the root mean square of the rewards that are not zero
+    reward_sizes: dict[str, float]  # by group: the root mean square of those that are not zero
+    stats: list[str]  # the names that were reported
     afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
     seconds_per_step: float
 
@@ -92,6 +91,7 @@ def survey(batch: Batch) -> Survey:
         episode_steps=steps / episodes if episodes else None,
         time_limited=truncations == episodes,
         reward_sizes={g.name: _size(np.array(rewards)[:, g.slots]) for g in batch.groups},
+        stats=list(step.stats),
         afterstates={name: (width, moves[name] / steps) for name, width in features.items()},
         seconds_per_step=float(np.median(times)),
     )

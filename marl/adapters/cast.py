@@ -104,10 +104,10 @@ def _teams(
         return [list(group.agents) for group in groups]
     teams = list(declared.values() if isinstance(declared, Mapping) else declared)
     if not all(isinstance(team, list | tuple | set) for team in teams):
-        raise MarlError('metadata["teams"] must hold one list of agents for each team')
+        raise EnvError('metadata["teams"] must hold a list for each team, like [["a", "b"], ["c"]]')
     members = [agent for team in teams for agent in team]
     for agent in members:
         if agent not in names:
-            raise unknown('agent in metadata["teams"]:', agent, names.values())
+            raise EnvError(unknown('agent in metadata["teams"]:', agent, names.values()))
     alone = [[name] for agent, name in names.items() if agent not in members]
     return [[names[agent] for agent in team] for team in teams] + alone

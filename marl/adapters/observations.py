@@ -1,6 +1,5 @@
 """Any observation as one flat row: its pictures first, then its other parts in order."""
 
-import warnings
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,14 +7,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl.adapters.spaces import Leaf, Path, assemble, leaves, pick
+from marl.errors import warn
 from marl_envs.batch import Array
 
 MASK = "action_mask"
 SMALLEST_PICTURE = 16
-
-
-class StrayWarning(UserWarning):
-    """An observation lies outside its declared bounds."""
 
 
 class Picture(NamedTuple):
@@ -119,8 +115,7 @@ class ObservationCodec:
                 if int(choice) in values:
                     wide[first + int(choice) - values.start] = 1
                 else:
-                    stray = f"observations stray past {leaf}; they are read as none of its values"
-                    warnings.warn(stray, StrayWarning, stacklevel=1)
+                    warn(f"observations stray past {leaf}, and match no value: widen the space")
         if self.packed:
             row[: self.packed] = wide[: self.packed]
             row[self.packed :] = wide[self.packed :].view(np.uint8)

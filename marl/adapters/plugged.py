@@ -1,6 +1,5 @@
 """Copies of a user's environment as a batch, in this process."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
@@ -11,13 +10,17 @@ from gymnasium import spaces
 
 from marl.adapters.actions import ActionCodec
 from marl.adapters.cast import Cast, name_of, names_of
-from marl.adapters.observations import ObservationCodec, StrayWarning, find_mask
+from marl.adapters.observations import ObservationCodec, find_mask
 from marl.adapters.recipe import Recipe, users_traceback
 from marl.adapters.worlds import Sight, world_of
-from marl.errors import EnvError, MarlError
+from marl.errors import EnvError, MarlError, warn
 from marl_envs.batch import Actions, Array, Batch, Step
 
 NOT_FINITE = "is NaN or infinite: look for a division by zero, an overflow or an unset value"
+NO_FINAL_OBSERVATION = (
+    "a truncated agent gets no final observation, so its last move is not learnt from: "
+    "build the observations before removing it from env.agents"
+)
 
 
 class PluggedBatch(Batch):
@@ -48,6 +51,7 @@ class PluggedBatch(Batch):
         self._seeds = self._seeders(None)
         self._afterstates: dict[tuple[int, int], tuple[str, Array]] = {}
         self._states: dict[int, Array] = {}
+        self._masked = False  # until a mask turns up, those in `now` stay all true
         self._frame: Array | None = None
         self._unwarned = {g.name: _bounds(self.sees[g.name]) for g in self.groups}
 
@@ -80,6 +84,7 @@ class PluggedBatch(Batch):
             except Exception as error:
                 who = ", ".join(map(name_of, movers))
                 doing = f"it raised this error on the move of {who}" if who else "reset() failed"
+                doing += "".join(f"; {hint}" for hint in copy.suspicions(movers))
                 raise EnvError(f"{users_traceback(error)}\n{self._fault(world, doing)}") from error
             now.done[world] = not self._movers[world]
         self._inspect()
@@ -109,12 +114,15 @@ class PluggedBatch(Batch):
             if not isinstance(error, NotImplementedError):
                 raise EnvError(f"{users_traceback(error)}\n{self.name} failed to draw") from error
             picture = None
-        if np.ndim(picture) != 3 or np.shape(picture)[2] not in (3, 4):
+        pixels = np.asarray(picture)
+        if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
             raise MarlError(
-                f"{self.name} cannot be drawn: let it take render_mode='rgb_array', "
-                "and return a [height, width, 3] array from render()"
+                f"{self.name} cannot be drawn: with render_mode='rgb_array', render() should give "
+                f"a [height, width, 3] array, not {list(pixels.shape) or type(picture).__name__}"
             )
-        self._frame = np.array(picture, np.uint8)[..., :3]
+        if pixels.dtype.kind in "bf" and pixels.max() <= 1:
+            pixels = pixels * 255
+        self._frame = pixels.astype(np.uint8)[..., :3]
         return self._frame
 
     def close(self) -> None:
@@ -155,9 +163,9 @@ class PluggedBatch(Batch):
                 if sight.observation is not None:
                     part = "observation"
                     self.sees[group].encode(sight.observation, now.observations[group][world, seat])
-                    if group in now.masks:
-                        part = "action_mask"
-                        mask = find_mask(sight.observation, sight.info)
+                    part, mask = "action_mask", find_mask(sight.observation, sight.info)
+                    self._masked |= mask is not None
+                    if self._masked and group in now.masks:
                         legal = True if mask is None else self.does[group].flat_mask(mask)
                         now.masks[group][world, seat] = legal
             except (ValueError, TypeError, LookupError) as error:
@@ -176,6 +184,8 @@ class PluggedBatch(Batch):
                 now.terminated[world, slot] = sight.terminated
                 # Without a final observation there is nothing to bootstrap from.
                 now.truncated[world, slot] = not sight.terminated and sight.observation is not None
+                if not sight.terminated and sight.observation is None:
+                    warn(NO_FINAL_OBSERVATION)
                 self._keep_stats(world, slot, info.get("stats"))
         self._movers[world] = movers
 
@@ -186,6 +196,8 @@ class PluggedBatch(Batch):
             if isinstance(value, Real | np.bool_):
                 blank = np.full_like(self.now.rewards, np.nan)
                 self.now.stats.setdefault(str(name), blank)[world, slot] = value
+            else:
+                warn(f"the stat {name!r} is left out: make it a single number")
 
     def _inspect(self) -> None:
         """Checks all the worlds at once, which is much cheaper than one agent at a time."""
@@ -195,7 +207,7 @@ class PluggedBatch(Batch):
             raise self._fault(int((now.first & now.done).argmax()), "reset() left env.agents empty")
         for group in self.groups:
             codec, acting = self.sees[group.name], now.acting[:, group.slots]
-            if group.name in now.masks:
+            if self._masked and group.name in now.masks:
                 stuck = acting & ~self.does[group.name].playable(now.masks[group.name])
                 problem = "{} must move but has no legal move: allow a pass, or end the agent"
                 self._refuse(stuck, group.agents, problem)
@@ -206,8 +218,7 @@ class PluggedBatch(Batch):
                 seen = codec.widen(now.observations[group.name][acting])[:, codec.pixels :]
                 if (seen < bounds[0]).any() or (seen > bounds[1]).any():
                     self._unwarned[group.name] = None
-                    stray = f"observations of {group.name!r} stray past their space's bounds"
-                    warnings.warn(f"{stray}; they are used as they are", StrayWarning, stacklevel=1)
+                    warn(f"observations of {group.name!r} stray past their bounds: widen the space")
 
     def _refuse(self, wrong: Any, agents: Any, problem: str) -> None:
         if wrong.any():

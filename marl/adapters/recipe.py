@@ -47,7 +47,7 @@ class Recipe:
         if not isinstance(env, str):
             raise MarlError(f"expected an id or a function that makes the environment, not {env}")
         if env == NO_PATH:
-            raise MarlError("this run's environment had no import path: name it with --env")
+            raise MarlError("this run's environment had no import path: name it with --env or env=")
         source, _, attribute = env.rpartition(":")
         if source.endswith(".py"):
             return cls(f"{Path(source).expanduser().resolve()}:{attribute}", args)

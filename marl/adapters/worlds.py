@@ -1,12 +1,12 @@
 """One copy of a user's environment, reporting in the same way whichever API it has."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
-from marl.errors import EnvError, MarlError
+from marl.errors import EnvError, MarlError, warn
 
 GYMNASIUM_AGENT = "agent_0"
 
@@ -48,6 +48,10 @@ class World:
         observations, rewards, terminations, truncations, infos = _unpack(
             self.env.step(dict(actions)), "step", names
         )
+        if not all(hasattr(x, "get") for x in (observations, rewards, terminations, truncations)):
+            raise EnvError(f"step() must return ({names}), each as a dict by agent")
+        if infos and "stats" in infos and "stats" not in self.possible_agents:
+            warn('infos["stats"] is left out: give each agent its own, as infos[agent]["stats"]')
         live = dict.fromkeys(self.env.agents)
         for agent in {**actions, **live, **rewards}:
             truncated = bool(truncations.get(agent))
@@ -61,6 +65,12 @@ class World:
                 yield Sight(agent, seen, info, reward, terminated, truncated, acting)
             else:
                 yield Sight(agent, None, None, reward, acting=False)
+
+    def suspicions(self, movers: Container[Hashable]) -> list[str]:
+        """Likely causes of an error on the move of `movers`."""
+        parallel = movers and isinstance(self.env, ParallelEnv)
+        idle = [a for a in getattr(self.env, "agents", ()) if a not in movers] if parallel else []
+        return [f"{agent} has ended and gets no action, but is in env.agents" for agent in idle[:1]]
 
 
 class TurnWorld(World):

@@ -19,7 +19,7 @@ from marl.training.loop import Loop
 from marl.training.messages import conclusion, introduction, tip
 from marl.training.opponents import Bench, is_run
 from marl.training.plan import make_plan
-from marl.training.process import keep_freed_memory, torch_threads
+from marl.training.process import announcing_compilation, keep_freed_memory, torch_threads
 from marl.training.recorder import Recorder
 from marl.training.request import Request, Target, make_request, recipe_for
 from marl.training.scenario import Algo
@@ -56,6 +56,7 @@ def start(request: Request, out: Path | None, display: Display) -> Run:
     if out:
         Folder(out).refuse_if_used()
     with ExitStack() as stack:
+        stack.enter_context(announcing_compilation(display.say))
         # Everything is built before the folder is, so that bad input leaves nothing behind.
         # A run that is being repeated has its own copies of other runs' policies.
         repeated = Folder(request.source.parent) if request.source else None
@@ -66,7 +67,7 @@ def start(request: Request, out: Path | None, display: Display) -> Run:
         for name in filter(is_run, loop.plan.outsiders):
             bench.snapshot(name).save(folder.player(name))
         folder.write_config(loop.plan.config)
-        display.say(introduction(loop.plan, folder))
+        display.say(introduction(loop.plan, request.name, folder))
         return _finish(Session(loop, recorder, folder, display), request)
 
 
@@ -86,6 +87,7 @@ def resume(
     factory, encoder = live_objects(run)[0], encoder or live_objects(run)[1]
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
+        stack.enter_context(announcing_compilation(display.say))
         saved = config = folder.read_config()
         if steps is not None or seconds is not None:
             budget = validate(Budget, {"steps": steps, "seconds": seconds}, "argument")

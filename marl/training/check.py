@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from marl.adapters.batches import SURVEY_STEPS, RandomPlay, open_batch, survey
-from marl.adapters.observations import StrayWarning
 from marl.adapters.recipe import Recipe
-from marl.errors import EnvError, MarlError, UnsupportedSpace
+from marl.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
 from marl.runs.config import Budget
 from marl.training.defaults import Task
 from marl.training.display import command
@@ -31,23 +30,21 @@ def check(
     flags = ["--env", env] if env else []
     for name, value in (env_args or {}).items():
         flags += ["--env-arg", f"{name}={json.dumps(value)}"]
-    problems: list[str] = []
+    problems, undrawable = list[str](), list[str]()
     report: dict[str, Any] = {"env": recipe.name, "groups": {}, "steps_per_second": 0.0}
-    report |= dict.fromkeys(("teams", "episode_steps", "worlds", "workers", "command"))
+    report |= dict.fromkeys(("teams", "stats", "episode_steps", "worlds", "workers", "command"))
     with warnings.catch_warnings(record=True) as heard:
-        warnings.simplefilter("always", StrayWarning)
+        warnings.simplefilter("always", EnvWarning)
         try:
             report |= _describe(recipe)
             problems += _unseeded(recipe)
+            undrawable = _undrawable(recipe)
             report |= {"trainable": True, "command": command("train", target, *flags)}
         except (EnvError, UnsupportedSpace) as error:
             problems.append(str(error))
             report["trainable"] = False
-    strays = (str(warning.message) for warning in heard if warning.category is StrayWarning)
-    problems += [f"{stray}: widen the space" for stray in dict.fromkeys(strays)]
-    if report["trainable"]:
-        problems += _undrawable(recipe)
-    return report | {"problems": problems}
+    odd = (str(warning.message) for warning in heard if warning.category is EnvWarning)
+    return report | {"problems": [*problems, *dict.fromkeys(odd), *undrawable]}
 
 
 def explain(report: Mapping[str, Any]) -> str:
@@ -62,6 +59,7 @@ def explain(report: Mapping[str, Any]) -> str:
         length = report["episode_steps"]
         lines += [
             "Teams: " + " against ".join(", ".join(team) for team in report["teams"]),
+            "Stats: " + (", ".join(report["stats"]) or "none reported"),
             f"Random episodes last {length:,.0f} steps"
             if length
             else f"No episode ended in {SURVEY_STEPS:,} steps; training and evaluation still will",
@@ -93,6 +91,7 @@ def _describe(recipe: Recipe) -> dict[str, Any]:
     return {
         "groups": groups,
         "teams": one.teams,
+        "stats": task.survey.stats,
         "episode_steps": task.survey.episode_steps,
         "steps_per_second": speed,
         "worlds": worlds,

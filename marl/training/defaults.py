@@ -96,6 +96,7 @@ class Task:
         episode = self.survey.episode_steps or 1000
         most = _within(BATCH_FLOATS / 4 / self.floats, 2, 128 if self.built_in else 16)
         worlds = _within(self.steps / max(10 * episode, 1000), 1, most)
+        worlds = max(worlds, len(self.batch.teams)) if given.get("pool_size") else worlds
         evaluations = int(
             min(max(self.steps / 2e6, 20) if self.built_in else max(self.steps / 1e5, 10), 200)
         )

@@ -11,7 +11,7 @@ from marl.training.plan import Plan
 from marl.training.session import Session
 
 
-def introduction(plan: Plan, folder: Folder) -> str:
+def introduction(plan: Plan, name: str, folder: Folder) -> str:
     config = plan.config
     algo = config.algo
     who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
@@ -20,9 +20,12 @@ def introduction(plan: Plan, folder: Folder) -> str:
     lines = (
         textwrap.wrap(f"Chosen for you: {chosen}", 100, subsequent_indent="  ") if chosen else []
     )
+    env = name if config.env == NO_PATH else config.env
+    if config.env == NO_PATH and plan.run.workers:
+        lines.append("No worker can import this environment, so it runs in this process")
     if config.steps and plan.run.warmup_steps >= config.steps:
         lines.append(f"Nothing will be learnt: warmup_steps={plan.run.warmup_steps} is all of that")
-    return "\n".join([f"Training {who} on {config.env} for {budget}, in {folder.path}", *lines])
+    return "\n".join([f"Training {who} on {env} for {budget}, in {folder.path}", *lines])
 
 
 def conclusion(session: Session) -> str:

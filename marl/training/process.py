@@ -1,11 +1,12 @@
-"""Switches that hold for the whole process: threads, torch's seed and the allocator."""
+"""Switches that hold for the whole process: threads, seeds, the allocator and the compiler."""
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from numba.core import event
 from threadpoolctl import threadpool_limits
 
 
@@ -24,6 +25,32 @@ def torch_threads(count: int) -> Iterator[None]:
 def torch_seed(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def timing_compilation() -> Iterator[Callable[[], float]]:
+    """Gives a clock that runs while Numba compiles kernels, or loads them from its cache."""
+    timer = event.TimingListener()
+    with event.install_listener("numba:compiler_lock", timer):
+        yield lambda: timer.duration if timer.done else 0.0
+
+
+@contextmanager
+def announcing_compilation(say: Callable[[str], None]) -> Iterator[None]:
+    class Announcer(event.Listener):
+        said = False
+
+        def on_start(self, started: event.Event) -> None:
+            # Numba also compiles small helpers of its own, which it never caches.
+            if not self.said and started.data["dispatcher"].stats.cache_path:
+                self.said = True
+                say("Compiling kernels for this machine. Later runs will start sooner.")
+
+        def on_end(self, ended: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
         yield
 
 

@@ -11,6 +11,7 @@ from marl.runs.config import Config
 from marl.runs.folder import Folder
 from marl.training.display import Display
 from marl.training.loop import Loop
+from marl.training.process import timing_compilation
 from marl.training.recorder import Recorder
 
 CHECKPOINT_SECONDS = 20.0
@@ -39,7 +40,7 @@ class Session:
     def __init__(self, loop: Loop, recorder: Recorder, folder: Folder, display: Display) -> None:
         self.loop, self.recorder, self.folder, self.display = loop, recorder, folder, display
         self.config, self.settings = loop.plan.config, loop.plan.run
-        self.seconds = 0.0  # of training, without evaluations and checkpoints
+        self.seconds = 0.0  # of training, without compiling, evaluations and checkpoints
         self._saved_at = 0.0
         self._saving_rate = 1 / DISK_BYTES_PER_SECOND  # seconds a byte
         self._row_bytes = loop.plan.contents.row_bytes(loop.batch)
@@ -47,16 +48,12 @@ class Session:
 
     def run(self) -> None:
         loop, schedule = self.loop, self.config.schedule or self.config
-        shown, drawn, mark, compiled = 0.0, self.seconds, self._mark(), False
-        with self._catching_signals():
+        shown, drawn, mark = 0.0, self.seconds, self._mark()
+        with self._catching_signals(), timing_compilation() as compiling:
             while not finished(self.config, self._progress()):
-                before, start = sum(loop.turns.values()), time.perf_counter()
+                start, compiled = time.perf_counter(), compiling()
                 loop.advance(min(schedule.share(loop.steps, self.seconds), 1.0))
-                # A fresh install compiles kernels in the first step and in the first update.
-                first_update = not compiled and sum(loop.turns.values()) > before
-                compiled |= first_update
-                if shown and not first_update:
-                    self.seconds += time.perf_counter() - start
+                self.seconds += max(time.perf_counter() - start - (compiling() - compiled), 0)
 
                 share = self.config.share(loop.steps, self.seconds)
                 if due := self._mark() > mark or share >= 1:

@@ -157,6 +157,8 @@ class SettlersScene(Scene):
             mark = centre(target)
             if target in BOXES:
                 mark = BOXES[target][0] + BOXES[target][2] - 10, BOXES[target][1] + 4
+            elif target.kind == "tile":  # clear of its number
+                mark = mark[0] + 28, mark[1] - 14
             for at in ((left + 22, y), mark):
                 canvas.disc(art.WHITE, at, 11)
                 canvas.disc(art.DARK, at, 9.5)
