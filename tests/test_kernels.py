@@ -1,5 +1,9 @@
 """The blocked products against NumPy's, in sizes on both sides of each block's edge."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +11,15 @@ from hypothesis import strategies as st
 from marl.learners.fast.kernels import product, slope_before, sum_of_others, weight_slopes
 
 WIDTHS = st.sampled_from([1, 5, 64, 150, 300])
+
+
+def test_a_run_limits_the_threads_of_every_library_that_multiplies():
+    script = """
+import threadpoolctl, toys
+with toys.looping("Pendulum-v1", "ddpg", steps=60):
+    assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
 
 
 @given(st.sampled_from([1, 3]), st.sampled_from([1, 95, 96, 97, 250]), WIDTHS, WIDTHS)

@@ -132,7 +132,7 @@ def _enrol(
 def _follow(study: Study, jobs: Mapping[Path, Job], outcomes: Outcomes, display: Display) -> None:
     """Records runs as they end."""
     done = sum(run.scores is not None for run in study.runs)
-    display.say(f"{len(study.runs)} runs in {study.folder}: {done} finished, {len(jobs)} to go")
+    display.say(f"Runs in {study.folder}: {done} finished, {len(jobs)} to go")
     entries: dict[Path, list[Entry]] = {}
     for run in study.runs:  # two methods that ask for the same share one folder
         entries.setdefault(study.folder / run.folder, []).append(run)

@@ -6,6 +6,7 @@ A first axis of length 1 serves every agent.
 """
 
 import numpy as np
+import scipy.linalg  # noqa: F401 (Numba's BLAS, loaded now so that a run's limit on threads finds it)
 
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
