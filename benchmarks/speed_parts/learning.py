@@ -18,7 +18,7 @@ NOTE = (
     "scored on mpe2, and ours on its own copy of that task."
 )
 TUNED_NOTE = (
-    f" The peer takes our {', '.join(BORROWED)}, and our schedules of lr and noise. It keeps "
+    f" With our settings, a peer takes {', '.join(BORROWED)}, lr and noise. It keeps "
     "Adam, one-step returns, and an actor update with every critic update."
 )
 
@@ -44,11 +44,9 @@ def measure(name: str, harness: Harness) -> Figures:
         "Seconds": curve["seconds"][-1],
         "Steps": run["steps"],
         "Updates": run["updates"],
-        "Last score": curve["score"][-1],
         "Best score": max(curve["score"]),
     }
-    note = NOTE + TUNED_NOTE * (kind == "tuned")
-    return {"table": [row], "note": note, "budget": seconds, "settings": settings, "curve": curve}
+    return {"table": [row], "note": NOTE, "budget": seconds, "settings": settings, "curve": curve}
 
 
 def compare(harness: Harness) -> Figures:
@@ -57,19 +55,15 @@ def compare(harness: Harness) -> Figures:
         raise SystemExit(f"the plot needs every curve: first run {' '.join(missing)}")
     parts = {name: saved[f"learning:{name}"] for name in CURVES}
     curves = {name: part["curve"] for name, part in parts.items()}
-    rival = max((name for name in CURVES if name != OURS), key=lambda n: max(curves[n]["score"]))
-    best = max(curves[rival]["score"])
-    theirs, ours = (_first_reaches(curves[name], best) for name in (rival, OURS))
-    assert theirs
-    row = {
-        "Best peer": CURVES[rival],
-        "Its best score": best,
-        "Reached after, s": theirs,
-        "Ours reaches it after, s": ours,
-        "× sooner": ours and min(theirs, parts[rival]["budget"]) / ours,
-    }
-    _plot(harness, curves, best)
-    return {"table": [row], "note": NOTE}
+    table = []
+    for name, part in parts.items():
+        (row,) = part["table"]
+        theirs, ours = (_first_reaches(curves[n], row["Best score"]) for n in (name, OURS))
+        sooner = theirs and ours and name != OURS and min(theirs, part["budget"]) / ours
+        race = {"Best after, s": theirs, "Ours there after, s": ours, "× sooner": sooner or None}
+        table.append(row | race)
+    _plot(harness, curves, max(max(curves[name]["score"]) for name in CURVES if name != OURS))
+    return {"table": table, "note": NOTE + TUNED_NOTE}
 
 
 def _scenario_settings(harness: Harness) -> dict[str, Any]:

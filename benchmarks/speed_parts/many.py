@@ -12,7 +12,7 @@ NOTE = (
 
 
 def measure(harness: Harness) -> Figures:
-    seconds, episodes = harness.size((30, 256), (1, 8))
+    seconds, episodes = harness.size((60, 256), (1, 8))
     few = harness.size({"evaluations": 1}, {"evaluations": 1, "eval_episodes": 8})
     table = []
     for agents, critic in product(harness.size((3, 12, 30), (3, 30)), ("joint", "pooled")):

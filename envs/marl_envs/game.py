@@ -200,8 +200,11 @@ class Game(Batch, Generic[A]):
         """Copies a group's actions in. Kernels do not check bounds, so this must."""
         kept, space = self.actions[group.name], group.action_space
         given = np.asarray(actions.get(group.name, ()))
-        fits = given.shape == kept.shape or given.squeeze().shape == kept.squeeze().shape
-        if not fits or given.dtype.kind not in "biuf":
+        by_world = self.worlds == 1 or given.shape[:1] in (
+            (self.worlds,),
+            (self.worlds * group.size,),
+        )
+        if given.size != kept.size or not by_world or given.dtype.kind not in "biuf":
             raise ValueError(f"the group {group.name!r} needs numbers of shape {kept.shape}")
         given = given.reshape(kept.shape)
         if given.dtype == kept.dtype:

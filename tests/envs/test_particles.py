@@ -215,3 +215,10 @@ def test_keys_move_and_speak():
     scene.seat = 0
     assert scene.action({pygame.K_2}).tolist() == [0, 1, 0]
     assert scene.action({pygame.K_0}).tolist() == [0, 0, 0]
+
+
+def test_actions_with_the_agents_first_are_refused():
+    batch = make_batch("marl/spread-v0", 8)
+    batch.reset(0)
+    with pytest.raises(ValueError, match=r"shape \(8, 3\)"):
+        batch.step({"agent": np.zeros((3, 8), int)})
