@@ -8,8 +8,8 @@ scenario = Scenario(
     algo="maddpg",
     seconds=60,
     settings={
-        "gamma": 0.85,
-        "hidden": [64, 64],
+        "gamma": 0.75,
+        "hidden": [64, 64, 64],
         "num_envs": 256,
         "update_every": 64,
         "replay_size": 100_000,

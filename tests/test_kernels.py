@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 
 from marl.learners.fast.kernels import product, slope_before, sum_of_others, weight_slopes
 
-WIDTHS = st.sampled_from([1, 5, 64, 150, 300])
+WIDTHS = st.sampled_from([1, 5, 16, 17, 64, 150])
 
 
 def test_a_run_limits_the_threads_of_every_library_that_multiplies():
     script = """
 import threadpoolctl, toys
 with toys.looping("Pendulum-v1", "ddpg", steps=60):
-    assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
+    pools = threadpoolctl.threadpool_info()  # Numba loads SciPy's BLAS, but no kernel calls it
+    assert {pool["num_threads"] for pool in pools if "scipy.libs" not in pool["filepath"]} == {1}
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
 

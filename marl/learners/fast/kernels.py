@@ -1,18 +1,16 @@
 """Matrix products over `[agent, batch, unit]`, each fused with the pass that follows it.
 
-They go a block of rows at a time. The pass then finds its block in the cache, and OpenBLAS
-takes a path for small matrices that is up to twice as fast, if their memory is aligned.
+They go a block of rows at a time, so that the pass finds its block in the cache.
 A first axis of length 1 serves every agent.
 """
 
 import numpy as np
-import scipy.linalg  # noqa: F401 (Numba's BLAS, loaded now so that a run's limit on threads finds it)
 
+from marl.learners.fast.tiles import ROWS, aligned, multiply, packed
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
-SMALL = 1_000_000  # the most multiplications that OpenBLAS counts as a small product
-FEWEST_ROWS, MOST_ROWS, TILE = 36, 96, 12
+BLOCK = 16 * ROWS
 
 
 @kernel
@@ -20,13 +18,14 @@ def product(
     x: Array, weight: Array, bias: Array | None, context: Array | None, relu: bool
 ) -> Array:
     """`x @ weight + bias + context`. Columns of `x` that `weight` has no rows for are ignored."""
-    weight = _padded(weight, x.shape[2])
-    y = _aligned(max(len(x), len(weight)), x.shape[1], weight.shape[2])
-    rows, floor = _block(x, y), np.float32(0 if relu else -np.inf)
+    y = aligned(max(len(x), len(weight)), x.shape[1], weight.shape[2])
+    floor = np.float32(0 if relu else -np.inf)
     for agent in range(len(y)):
-        for start in range(0, y.shape[1], rows):
-            block = y[agent, start : start + rows]
-            _dot(x[agent % len(x), start : start + rows], weight[agent % len(weight)], block)
+        if agent < len(weight):
+            panels = packed(weight[agent])
+        for start in range(0, y.shape[1], BLOCK):
+            block = y[agent, start : start + BLOCK]
+            multiply(x[agent % len(x), start : start + BLOCK], panels, block)
             if bias is not None:
                 offset = bias[agent % len(bias), 0]
                 for row in range(len(block)):
@@ -46,13 +45,13 @@ def times(x: Array, weight: Array) -> Array:
 @kernel
 def slope_before(slope: Array, weight: Array, x: Array) -> Array:
     """`slope @ weight.mT * (x > 0)`: back through a layer, and the ReLU that gave it `x`."""
-    weight = _transposed(weight)
-    found = _aligned(len(x), x.shape[1], x.shape[2])
-    rows = _block(slope, x)
+    found = aligned(len(x), x.shape[1], x.shape[2])
     for agent in range(len(x)):
-        for start in range(0, x.shape[1], rows):
-            block, gate = found[agent, start : start + rows], x[agent, start : start + rows]
-            np.dot(slope[agent, start : start + rows], weight[agent % len(weight)], block)
+        if agent < len(weight):
+            panels = packed(weight[agent].T)
+        for start in range(0, x.shape[1], BLOCK):
+            block, gate = found[agent, start : start + BLOCK], x[agent, start : start + BLOCK]
+            multiply(slope[agent, start : start + BLOCK], panels, block)
             for row in range(len(block)):
                 for unit in range(block.shape[1]):
                     block[row, unit] *= np.float32(gate[row, unit] > 0)
@@ -62,21 +61,19 @@ def slope_before(slope: Array, weight: Array, x: Array) -> Array:
 @kernel
 def weight_slopes(x: Array, slope: Array, weight: Array, bias: Array | None) -> None:
     """Sets the slopes of `product`'s weight and bias, from that of its result."""
-    part, rows = _aligned(1, x.shape[2], slope.shape[2])[0], _block(x, slope)
+    part = aligned(1, weight.shape[1], weight.shape[2])[0]
+    ones = np.ones((BLOCK, 1), np.float32).T  # what the bias multiplies
     weight[:] = 0
     if bias is not None:
         bias[:] = 0
     for agent in range(len(slope)):
-        total = weight[agent % len(weight)].ravel()
-        for start in range(0, slope.shape[1], rows):
-            block = slope[agent, start : start + rows]
-            _dot(x[agent % len(x), start : start + rows].T, block, part)
-            _add(total, part.ravel())
+        for start in range(0, slope.shape[1], BLOCK):
+            panels = packed(slope[agent, start : start + BLOCK])
+            multiply(x[agent % len(x), start : start + BLOCK].T, panels, part)
+            _add(weight[agent % len(weight)].ravel(), part.ravel())
             if bias is not None:
-                offset = bias[agent % len(bias), 0]
-                for row in range(len(block)):
-                    for unit in range(len(offset)):
-                        offset[unit] += block[row, unit]
+                multiply(ones, panels, part[:1])
+                _add(bias[agent % len(bias), 0], part[0])
 
 
 @kernel
@@ -100,7 +97,7 @@ def gather(
 ) -> Array:
     """Normalised observations from a `[row, agent, feature]` column, padded to `width`."""
     agents, features = observations.shape[1:]
-    found, limit = _aligned(agents, len(rows), width), np.float32(clip)
+    found, limit = aligned(agents, len(rows), width), np.float32(clip)
     for index, row in enumerate(rows):
         for agent in range(agents):
             for i in range(features):
@@ -112,50 +109,6 @@ def gather(
 
 
 @kernel
-def _dot(a: Array, b: Array, out: Array) -> None:
-    if b.shape[1] == 1:  # BLAS is slow on a matrix of one column
-        np.dot(a, b.ravel(), out.ravel())
-    else:
-        np.dot(a, b, out)
-
-
-@kernel
 def _add(total: Array, part: Array) -> None:
     for i in range(len(total)):
         total[i] += part[i]
-
-
-@kernel
-def _block(x: Array, y: Array) -> int:
-    """The rows to take at a time. Wide layers have no small products, and go whole."""
-    rows = min(SMALL // (x.shape[2] * y.shape[2]), MOST_ROWS)
-    return int(rows - rows % TILE if rows >= FEWEST_ROWS else x.shape[1])
-
-
-@kernel
-def _padded(weight: Array, inputs: int) -> Array:
-    found = _aligned(len(weight), inputs, weight.shape[2])
-    found[:, weight.shape[1] :] = 0
-    for stack in range(len(weight)):
-        for i in range(weight.shape[1]):
-            for unit in range(weight.shape[2]):
-                found[stack, i, unit] = weight[stack, i, unit]
-    return found
-
-
-@kernel
-def _transposed(weight: Array) -> Array:
-    found = _aligned(len(weight), weight.shape[2], weight.shape[1])
-    for stack in range(len(found)):
-        for unit in range(found.shape[1]):
-            for i in range(found.shape[2]):
-                found[stack, unit, i] = weight[stack, i, unit]
-    return found
-
-
-@kernel
-def _aligned(stack: int, rows: int, columns: int) -> Array:
-    size = stack * rows * columns
-    memory = np.empty(size + 16, np.float32)
-    skip = (64 - np.int64(memory.ctypes.data % 64)) // 4
-    return memory[skip : skip + size].reshape(stack, rows, columns)
