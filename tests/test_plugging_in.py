@@ -1,12 +1,14 @@
 """Users' own environments: every form of target, workers, and what goes wrong in them."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import marl
 import toys
@@ -221,6 +223,16 @@ def test_the_worked_examples_learn_and_can_be_filmed(tmp_path, name, key, least,
     )
     assert run.metrics[-1][key] >= least
     assert list(tmp_path.glob("videos/*.mp4"))
+
+
+def test_the_crowd_example_sees_the_nearest_first(tmp_path):
+    crowd = runpy.run_path(str(EXAMPLES / "crowd.py"))
+    run = train(EXAMPLES / "crowd.py", tmp_path, env_args={"N": 2})
+    assert run.metrics[-1]["updates"] > 0
+
+    own, landmarks, mate, silence = [1, 2, 3, 4], [5, 0, 0, -1], [2, 2], [0, 0]
+    seen = torch.tensor([own + landmarks + mate + silence]).float()
+    assert crowd["Nearest"](seen[0])(seen).tolist() == [[*own, 0, -3, 15, 0, 6, 6]]
 
 
 def test_against_rotates_the_seats_and_a_draw_is_no_win(tmp_path):

@@ -5,11 +5,15 @@ from typing import Any
 from speed_parts.harness import OURS, Figures, Harness
 
 PEERS = {"agilerl": "AgileRL", "benchmarl": "BenchMARL"}
+KINDS = {"default": "its defaults", "tuned": "our settings", "adam": "our settings for Adam"}
 CURVES = {OURS: "marl-suite"} | {
     f"{key}-{kind}": f"{peer}, {label}"
     for key, peer in PEERS.items()
-    for kind, label in (("default", "its defaults"), ("tuned", "our settings"))
+    for kind, label in KINDS.items()
 }
+# The scenario's long steps suit SOAP, which the peers lack.
+FOR_ADAM = {"gamma": 0.85, "tau": 0.05, "hidden": [96, 96], "num_envs": 128}
+FOR_ADAM |= {"lr": [[0, 3e-3], [1, 1e-4]], "noise": [[0, 0.3], [1, 0.05]]}
 BORROWED = ("gamma", "tau", "hidden", "batch_size", "share_weights")
 BORROWED += ("num_envs", "update_every", "replay_size", "warmup_steps")
 NOTE = (
@@ -19,13 +23,15 @@ NOTE = (
 )
 TUNED_NOTE = (
     f" With our settings, a peer takes {', '.join(BORROWED)}, lr and noise. It keeps "
-    "Adam, one-step returns, and an actor update with every critic update."
+    "Adam, one-step returns, and an actor update with every critic update. Those for Adam have "
+    "γ 0.85, τ 0.05, two layers of 96, 128 worlds, a rate from 0.003 and noise from 0.3."
 )
 
 
 def measure(name: str, harness: Harness) -> Figures:
     key, _, kind = name.partition("-")
-    settings = _scenario_settings(harness) if kind == "tuned" else None
+    changes = FOR_ADAM if kind == "adam" else {}
+    settings = _scenario_settings(harness, changes) if kind in ("tuned", "adam") else None
     if name == OURS:
         seconds = harness.size(60, 3)
         often = {"evaluations": 10 * seconds, "snapshot_every": 0}
@@ -66,9 +72,9 @@ def compare(harness: Harness) -> Figures:
     return {"table": table, "note": NOTE + TUNED_NOTE}
 
 
-def _scenario_settings(harness: Harness) -> dict[str, Any]:
+def _scenario_settings(harness: Harness, changes: dict[str, Any]) -> dict[str, Any]:
     with harness.side() as ours:
-        plan = ours.call("speed_parts.ours:planned", target="spread")
+        plan = ours.call("speed_parts.ours:planned", target="spread", settings=changes)
         schedules = {"noise": plan["noise"]}
         for name in ("actor_lr", "critic_lr"):
             schedules[name] = plan["lr"] if plan[name] is None else plan[name]
@@ -91,7 +97,7 @@ def _plot(harness: Harness, curves: dict[str, dict[str, list[float]]], best: flo
     axes = figure.subplots()
     for name, curve in curves.items():
         key, _, kind = name.partition("-")
-        style = {"": "-", "default": ".:", "tuned": ".-"}[kind]
+        style = {"": "-", "default": ".:", "tuned": ".--", "adam": ".-"}[kind]
         axes.plot(curve["seconds"], curve["score"], style, color=colours[key], label=CURVES[name])
     axes.axhline(best, color="0.5", linewidth=0.8, linestyle="--", label="best score of any peer")
     axes.set(xscale="log", xlabel="seconds of training on one core", title="MADDPG on spread")

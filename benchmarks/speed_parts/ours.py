@@ -91,8 +91,10 @@ def train(**arguments: Any) -> dict[str, Any]:
 
 def scores(episodes: int, **arguments: Any) -> dict[str, float]:
     """Of the policy that `train` ended with, random play and the bot, from one seed."""
-    found = {"trained": marl.evaluate("run", episodes, which="last")["mean_return"]}
-    with open_batch(make_request(**arguments).recipe, episodes) as batch:
+    request = make_request(**arguments)
+    trained = marl.evaluate("run", episodes, which="last", encoder=request.encoder)
+    found = {"trained": trained["mean_return"]}
+    with open_batch(request.recipe, episodes) as batch:
         for player in ("random", "scripted"):
             found[player] = score(Bench(batch, None, None), player, episodes, 0, None)[
                 "mean_return"
@@ -130,4 +132,5 @@ def _idle_loop(settings: dict[str, Any], **arguments: Any) -> Loop:
     request = make_request(settings=settings | {"warmup_steps": NEVER}, **arguments)
     plan = _plan(request)
     keep_freed_memory()  # as every run does
-    return Loop(plan, Bench(open_batch(request.recipe, plan.run.num_envs, workers=0), None, None))
+    batch = open_batch(request.recipe, plan.run.num_envs, workers=0)
+    return Loop(plan, Bench(batch, None, request.encoder))
