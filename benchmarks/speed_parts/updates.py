@@ -63,7 +63,7 @@ def operations(agents: int, shared: bool, batch: int) -> int:
     # Multiplications for one agent in one row. A layer's forward pass, the slope of its weights
     # and the slope of its inputs each cost as many as it has weights.
     actor_rest, critic_rest = h * h + h * action, h * h + h  # after the first layer
-    actor = seen * h + actor_rest  # leaving out the zeros that pad it
+    actor = seen * h + actor_rest
     context = (seen + action) * h * (1 if shared else agents)
     critic = (seen + action) * h + context + critic_rest
     target = actor + critic
