@@ -124,6 +124,13 @@ def test_matches_of_any_length_take_50_to_500_frames(
     assert whole or batch.drawn[-2:] == [498, 499]  # too long to squeeze, so at its own speed
 
 
+def test_a_long_game_of_slow_turns_is_sped_up_to_fit(tmp_path, unencoded):
+    batch = Counter(400, turn_based=True)
+    batch.fps = 3
+    assert 400 <= film(batch, tmp_path / "match.mp4") <= 500
+    assert batch.drawn[-1] == 400
+
+
 def test_a_built_in_game_is_filmed_as_it_was_rehearsed(tmp_path, unencoded):
     game, rng, last = make_batch("marl/crypto-v0", max_cycles=60), np.random.default_rng(0), {}
 

@@ -80,7 +80,7 @@ def _real_time(match: Match) -> Plan:
 
 
 def _speed_note(plan: Plan, batch: Batch) -> str:
-    speed = round(plan.rate * plan.pace / batch.fps, 1)
+    speed = round(plan.rate * float(plan.pace) / batch.fps, 1)
     return f"{speed:g}×" if speed != 1 else ""
 
 
