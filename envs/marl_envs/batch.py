@@ -93,6 +93,8 @@ class Step:
         stats: By name, `[world, slot]`. Read them where an agent has just ended. NaN means that
             the stat was not reported.
         afterstates: By group that offers them, a row for each legal move of each acting agent.
+        shaping: Extra rewards of this call that help training, as float32 `[world, slot]`, or None
+            if the environment has none. They are not in `rewards`, and never count in a score.
     """
 
     observations: dict[str, Array]
@@ -107,6 +109,7 @@ class Step:
     # Float32 [move, feature], in the order of
     # `np.nonzero(masks[group] & acting[:, group.slots, None])`.
     afterstates: dict[str, Array] = field(default_factory=dict)
+    shaping: Array | None = None
     # Bool [world]: it broke down and was rebuilt. It is `done`, but no agent of it has ended.
     failed: Array = field(init=False)
 

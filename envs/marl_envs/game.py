@@ -51,7 +51,8 @@ class Game(Batch, Generic[A]):
     """A batch whose rules are a compiled kernel.
 
     A subclass calls `seat` from its constructor, keeps all of its state in `arrays`, and fills
-    `now` in place from `begin` and `advance`. An action space is a Box or Discrete.
+    `now` in place from `begin` and `advance`. An action space is a Box or Discrete. A game with
+    shaping rewards sets `now.shaping` to an array like `now.rewards`, after `seat`.
     """
 
     accepts: ClassVar[type[Arguments]]  # of a game whose constructor is this class's
@@ -116,8 +117,8 @@ class Game(Batch, Generic[A]):
         """Plays `self.actions`, which are legal, in `worlds` (indices).
 
         It writes observations, masks, `acting` and `self.stats`, and sets `rewards`,
-        `terminated` and `truncated`, which start at zero. A world where nobody acts is done.
-        Any other worlds are given to `begin` next.
+        `shaping`, `terminated` and `truncated`, which start at zero. A world where nobody acts is
+        done. Any other worlds are given to `begin` next.
         """
 
     def afterstates(self) -> dict[str, Array]:
@@ -180,8 +181,9 @@ class Game(Batch, Generic[A]):
     def _play(self) -> Step:
         now = self.now
         now.first[:] = now.done
-        for outcome in now.rewards, now.terminated, now.truncated:
-            outcome.fill(0)
+        for outcome in now.rewards, now.shaping, now.terminated, now.truncated:
+            if outcome is not None:
+                outcome.fill(0)
         fresh = now.first.nonzero()[0]
         if fresh.size < self.worlds:
             self.advance((~now.first).nonzero()[0] if fresh.size else self._every_world)

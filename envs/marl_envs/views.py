@@ -124,6 +124,8 @@ class _View:
         for agent, info in infos.items():
             group, seat = self._seats[agent]
             slot = group.slots.start + seat
+            if step.shaping is not None:
+                info["shaping"] = float(step.shaping[0, slot])
             if step.terminated[0, slot] or step.truncated[0, slot]:
                 stats = {name: float(values[0, slot]) for name, values in step.stats.items()}
                 info["stats"] = {name: v for name, v in stats.items() if not np.isnan(v)}
