@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from learning import COOPERATIVE, FOLDER, RESULTS, budget
 
 import marl
-from marl.runs.folder import Folder
+from marl.storage.folder import Folder
 
 TABLE = RESULTS / "scores" / "defaults.json"
 SEEDS = 0, 1

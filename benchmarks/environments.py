@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from marl.planning.check import check
+from marl.config.check import check
 from marl_envs.catalog import CATALOG
 
 if __name__ == "__main__":

@@ -19,12 +19,12 @@ import numpy as np
 from speed_parts.results import cpu_model
 
 import marl
+from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.evaluation.episodes import play
 from marl.evaluation.scores import LoadedRun, score, seat, worlds_for
-from marl.runs.folder import Folder
-from marl.runs.players import PlayerFactory
-from marl.runtime import torch_threads
+from marl.policies.factory import PlayerFactory
+from marl.storage.folder import Folder
 
 RESULTS = Path(__file__).parents[1] / "results"
 FOLDER = RESULTS / "runs" / "learning"

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import marl
-from marl.runs.policy import SavedPolicy, weights_of
+from marl.policies.saved import SavedPolicy, weights_of
 from marl_envs import make_batch
 from marl_envs.batch import Array
 from marl_envs.settlers import actions as act

@@ -10,8 +10,8 @@ import pettingzoo
 from learning import budget
 
 import marl
-from marl.runs.acting import Policy
-from marl.runs.folder import Folder
+from marl.policies.acting import Policy
+from marl.storage.folder import Folder
 
 ENV, GAMES = "classic/tictactoe-v3", 1000
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from marl.errors import MarlError, RunError
+from marl._utils.errors import MarlError, RunError
 
 if TYPE_CHECKING:
+    from marl.config.check import check
+    from marl.config.scenario import Scenario
     from marl.evaluation.scores import evaluate
-    from marl.planning.check import check
-    from marl.planning.scenario import Scenario
-    from marl.runs.acting import load
-    from marl.runs.export import export
+    from marl.policies.acting import load
+    from marl.policies.export import export
     from marl.studies.api import compare
     from marl.studies.tuning import tune
     from marl.training.api import resume, train
@@ -33,12 +33,12 @@ __all__ = [
 
 # Torch takes seconds to import, which `marl --help` and worker processes must not pay.
 _HOMES = {
-    "Scenario": "marl.planning.scenario",
-    "check": "marl.planning.check",
+    "Scenario": "marl.config.scenario",
+    "check": "marl.config.check",
     "compare": "marl.studies.api",
     "evaluate": "marl.evaluation.scores",
-    "export": "marl.runs.export",
-    "load": "marl.runs.acting",
+    "export": "marl.policies.export",
+    "load": "marl.policies.acting",
     "open_run": "marl.training.run",
     "resume": "marl.training.api",
     "train": "marl.training.api",

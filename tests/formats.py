@@ -19,8 +19,8 @@ from torch import nn
 import marl
 import toys
 from marl.algorithms import find
-from marl.runs.config import FORMAT
-from marl.runs.settings import RunSettings
+from marl.settings.run import RunSettings
+from marl.storage.config import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"hidden": [8, 8], "batch_size": 8, "num_envs": 2, "warmup_steps": 10, "update_every": 4}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import marl
 import toys
-from marl.runs.folder import Folder
+from marl.storage.folder import Folder
 
 OFF_POLICY = ("batch_size", "update_every", "warmup_steps")
 

@@ -6,9 +6,9 @@ import torch
 
 import marl
 import toys
+from marl.policies.acting import Policy
 from marl.replay.minibatch import Reader
 from marl.replay.rollout import Rollout
-from marl.runs.acting import Policy
 
 
 def test_a_stochastic_policy_samples_from_its_seed_unless_it_is_greedy(tmp_path):

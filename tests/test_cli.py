@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import toys
-from marl import bundle
+from marl._utils import bundle
 from marl.algorithms import find
 from marl.cli import main, values
-from marl.planning.request import make_request
+from marl.config.request import make_request
 
 ROOT = Path(__file__).parents[1]
 QUICK = [word for k, v in toys.QUICK.items() for word in ("--set", f"{k}={json.dumps(v)}")]
@@ -229,7 +229,9 @@ def test_the_wheel_carries_the_scenarios_and_policies(tmp_path):
             "marl",
             "marl_envs",
         }
-    script = "from marl.bundle import *; print(scenarios()['tag'], shipped_policy('marl/tag-v0'))"
+    script = (
+        "from marl._utils.bundle import *; print(scenarios()['tag'], shipped_policy('marl/tag-v0'))"
+    )
     found = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
     )

@@ -13,10 +13,10 @@ import marl
 import toys
 from marl.adapters.batches import open_batch, probe_env
 from marl.algorithms import ALGORITHMS, DQN
-from marl.planning.plan import make_plan
-from marl.planning.request import make_request
-from marl.runs.archive import load_tree, save_tree
-from marl.runs.players import PlayerFactory
+from marl.config.plan import make_plan
+from marl.config.request import make_request
+from marl.policies.factory import PlayerFactory
+from marl.storage.archive import load_tree, save_tree
 from marl.training.loop import Loop
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")

@@ -46,7 +46,7 @@ def shortened(function, **changes):
 def briefly(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("marl.studies.local.Workers.run", in_this_process)
     monkeypatch.setattr("marl.studies.assets.CLIP_FRAMES", 2)
     monkeypatch.setattr("marl.viewer.window.Window.run", lambda _: None)  # it waits for a person

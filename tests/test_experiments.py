@@ -9,7 +9,7 @@ import pytest
 
 import marl
 import toys
-from marl.errors import RunWarning
+from marl._utils.errors import RunWarning
 from marl.evaluation.intervals import mean_interval, rate_interval
 from marl.training.display import describe
 from runs import outcome, train

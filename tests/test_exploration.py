@@ -7,8 +7,8 @@ import torch
 import toys
 from marl.algorithms.ddpg import DDPGSettings
 from marl.learners.exploration import Noise
-from marl.learners.schedules import rate
 from marl.replay.minibatch import Rewards
+from marl.settings.schedules import rate
 
 
 def test_schedules():

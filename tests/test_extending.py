@@ -17,7 +17,7 @@ import toys
 from marl import algorithms, learners
 from marl.algorithms import DQN, PPO
 from marl.learners import Decision, Network, OffPolicyLearner, setting
-from marl.runs.folder import Folder
+from marl.storage.folder import Folder
 
 EXAMPLES = Path(__file__).parents[1] / "scenarios" / "examples"
 HYSTERETIC, REINFORCE = f"{EXAMPLES}/hysteretic.py:Hysteretic", f"{EXAMPLES}/reinforce.py:Reinforce"

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 import sloppy
+from marl._utils.errors import EnvError, EnvWarning
 from marl.adapters.batches import RandomPlay, open_batch
 from marl.adapters.spec import EnvSpec
-from marl.errors import EnvError, EnvWarning
 
 
 @pytest.fixture

@@ -9,15 +9,15 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 import marl
 import sloppy
+from marl._utils.errors import EnvError, EnvWarning
 from marl.adapters.batches import RandomPlay, assumptions, open_batch, probe_env
 from marl.adapters.spec import EnvSpec
-from marl.errors import EnvError, EnvWarning
-from marl.planning.check import check, explain
+from marl.config.check import check, explain
 
 
 @pytest.fixture(autouse=True)
 def quick_checks(monkeypatch):
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("marl.adapters.batches.MOST_STEPS", 400)
     monkeypatch.setattr("marl.adapters.batches.SLOW_STEP", 1)
 
@@ -113,7 +113,7 @@ def test_check_says_if_nothing_is_paid_and_whether_there_is_a_mask():
 
 @pytest.mark.parametrize("name", ["red_{}", "unit{}"])
 def test_check_is_short_with_many_agents(name, monkeypatch):
-    monkeypatch.setattr("marl.planning.check.REPLAYED_STEPS", 2)
+    monkeypatch.setattr("marl.config.check.REPLAYED_STEPS", 2)
     agents = [name.format(i) for i in range(162)]
     text = explain(check(lambda: sloppy.Paid(lambda rng, t: rng.random(162), agents)))
     assert len(text) < 1500 and "each of the 162 agents for itself" in text

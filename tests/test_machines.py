@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 import marl
-from marl import text
-from marl.errors import RunWarning
-from marl.runs import archive
+from marl._utils import text
+from marl._utils.errors import RunWarning
+from marl.storage import archive
 from marl_envs import machine
 from runs import train
 

@@ -8,8 +8,8 @@ import torch
 
 import marl
 from marl.learners import Network
-from marl.runs.archive import load_tree, save_tree
-from marl.runs.policy import SavedPolicy
+from marl.policies.saved import SavedPolicy
+from marl.storage.archive import load_tree, save_tree
 from runs import train
 from studies.helpers import exit_code
 

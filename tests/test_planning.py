@@ -10,8 +10,8 @@ from gymnasium import spaces
 import marl
 import toys
 from marl.adapters.batches import open_batch, probe_env
-from marl.planning.plan import make_plan
-from marl.planning.request import make_request
+from marl.config.plan import make_plan
+from marl.config.request import make_request
 
 
 def plan(target, algo=None, env_args=None, encoder=None, **settings):
@@ -111,7 +111,7 @@ def test_pictures_are_priced_by_their_features(monkeypatch):
         def see(self, agent):
             return self.frame
 
-    for module in ("marl_envs.machine", "marl.planning.defaults"):
+    for module in ("marl_envs.machine", "marl.config.defaults"):
         monkeypatch.setattr(f"{module}.memory", lambda: 8e9)
     assert plan(lambda: Pistons(200), "dqn").learners["piston"].hidden
 

@@ -11,9 +11,9 @@ import pytest
 from filelock import FileLock
 
 import marl
-from marl import bundle
+from marl._utils import bundle
 from marl.cli import main
-from marl.runs.folder import LOCK
+from marl.storage.folder import LOCK
 from marl.viewer import display
 from marl.viewer.screen import Screen
 from marl.viewer.window import Window

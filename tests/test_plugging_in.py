@@ -11,12 +11,12 @@ from safetensors.numpy import load_file
 
 import marl
 import toys
+from marl._utils.errors import EnvError, EnvWarning
 from marl.adapters.batches import RandomPlay, open_batch
 from marl.adapters.spec import EnvSpec
 from marl.adapters.workers import DividedBatch
-from marl.errors import EnvError, EnvWarning
+from marl.config.check import check, explain
 from marl.evaluation.episodes import Episodes, EpisodeStats
-from marl.planning.check import check, explain
 
 TOYS = Path(toys.__file__)
 EXAMPLES = TOYS.parents[1] / "scenarios" / "examples"
@@ -208,7 +208,7 @@ def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
     ],
 )
 def test_check_explains(fault, trainable, words, monkeypatch):
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     report = check(f"{TOYS}:Faulty", env_args={"fault": fault})
     assert report["trainable"] == trainable
     assert words in report["problems"][0]
@@ -235,7 +235,7 @@ def test_stray_observations_warn_and_train(tmp_path):
     ],
 )
 def test_the_worked_examples_learn_and_can_be_filmed(tmp_path, name, key, least, monkeypatch):
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     assert check(str(EXAMPLES / f"{name}.py"))["problems"] == []
     settings = {"update_every": 4, "evaluations": 2, "video_every": 2, "eval_episodes": 20}
     run = marl.train(
@@ -277,7 +277,7 @@ def test_a_users_bot_is_held_to_the_rules(tmp_path):
 
 
 def test_a_replay_that_would_not_fit_is_shrunk_or_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.planning.defaults.REPLAY_BYTES", 1_000_000)
+    monkeypatch.setattr("marl.config.defaults.REPLAY_BYTES", 1_000_000)
     with toys.looping(toys.Everything) as loop:
         assert 400 < loop.replay.capacity < 500
     with pytest.raises(marl.MarlError, match=r"replay_size=1,000,000,000 needs 2,0\d\d.\d GB"):

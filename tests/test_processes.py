@@ -8,8 +8,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from marl import processes
-from marl.processes import SharedMemory, Worker, WorkerDied, stop, wait
+from marl._utils import processes
+from marl._utils.processes import SharedMemory, Worker, WorkerDied, stop, wait
 
 SERVER = """
 import os, subprocess, sys, time
@@ -74,7 +74,7 @@ def test_a_crash_is_reported_and_takes_the_workers_own_programs_with_it(search_p
 
 def test_a_hung_worker_ends_after_its_parent_is_killed(search_path):
     script = (
-        "import os; from marl.processes import Worker;"
+        "import os; from marl._utils.processes import Worker;"
         f"worker = Worker('server:serve', search_path={search_path}, grace=1);"
         "worker.send('os.getpid()'); print(worker.receive(), flush=True);"
         "worker.send('time.sleep(60)'); input(); os._exit(9)"

@@ -12,10 +12,10 @@ from marl import learners
 from marl.algorithms import ALGORITHMS, ALIASES, find
 from marl.cli import reference
 from marl.cli.app import app
+from marl.config.check import check
 from marl.networks.distribution import Distribution
 from marl.networks.head import Head
 from marl.networks.policies import EncoderPolicy, QNetwork, StochasticActor
-from marl.planning.check import check
 from marl.studies.ratings import rate
 from marl.studies.study import Study
 from marl.studies.tuning import Tuning
@@ -121,7 +121,7 @@ def test_the_public_names_are_the_listed_ones():
 
 
 def test_the_json_keys_are_the_documented_ones(monkeypatch):
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     results = {
         "eval": marl.evaluate("marl/push-v0", 2, "random"),
         "eval --ratings": rate(["marl/push-v0"], 2),

@@ -12,7 +12,7 @@ import toys
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
 from marl.evaluation.episodes import EpisodeStats
-from marl.players.controller import Controller, GroupController
+from marl.policies.controller import Controller, GroupController
 from marl.replay import links
 from marl.replay.buffer import Contents, Replay
 from marl.replay.minibatch import Reader, Rewards

@@ -16,8 +16,8 @@ from safetensors.numpy import load_file
 
 import marl
 import toys
-from marl.runs import archive
-from marl.runs.folder import Folder
+from marl.storage import archive
+from marl.storage.folder import Folder
 from marl.training import session
 from marl.training.loop import Loop
 from runs import outcome, train

@@ -3,8 +3,8 @@
 import torch
 
 import toys
+from marl.policies.acting import Policy
 from marl.replay.minibatch import Rewards
-from marl.runs.acting import Policy
 from toys import BRISK
 
 

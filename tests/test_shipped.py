@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import marl
-from marl import bundle
+from marl._utils import bundle
 from marl_envs.catalog import CATALOG
 
 SCORES = Path(__file__).parents[1] / "results" / "scores"

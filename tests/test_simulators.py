@@ -19,10 +19,10 @@ from safetensors.numpy import load_file
 import marl
 import marl_envs
 import toys
+from marl._utils.errors import EnvError, EnvWarning
 from marl.adapters.batches import RandomPlay, open_batch
 from marl.adapters.spec import EnvSpec
-from marl.errors import EnvError, EnvWarning
-from marl.planning.check import check
+from marl.config.check import check
 from marl.training.loop import Loop
 
 EXAMPLES = Path(__file__).parents[1] / "scenarios" / "examples"
@@ -223,7 +223,7 @@ def test_a_users_game_has_pettingzoo_forms_and_a_window(example, monkeypatch):
 
 
 def test_a_users_game_is_saved_exactly_or_check_says_why_not(example, monkeypatch):
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     assert check(example.Meeting)["problems"] == []
 
     class Leaky(example.Meeting):

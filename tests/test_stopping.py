@@ -12,8 +12,8 @@ import pytest
 
 import marl
 import toys
-from marl.runs import archive
-from marl.runs.folder import Folder
+from marl.storage import archive
+from marl.storage.folder import Folder
 from marl.training import recorder, stopping
 from marl.training.display import Display
 from marl.training.loop import Loop

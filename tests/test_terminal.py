@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import toys
+from marl._utils.text import command, wrapped
 from marl.cli import main
 from marl.cli.app import app
 from marl.studies.ratings import describe_ratings
-from marl.text import command, wrapped
 
 ESCAPES = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 RACE = f"{Path(toys.__file__).parents[1]}/scenarios/examples/race_to_ten.py:RaceToTen"
@@ -31,7 +31,7 @@ def shown(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
-    monkeypatch.setattr("marl.planning.check.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
 
     def call(line, code=0):
         screen = Terminal()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from marl.errors import MarlError, RunError
+from marl._utils.errors import MarlError, RunError
 from marl.viewer import encoding
 from marl.viewer.video import record
 from marl_envs import make_batch

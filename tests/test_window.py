@@ -5,7 +5,7 @@ import pygame
 import pytest
 from gymnasium import spaces
 
-from marl.errors import MarlError, RunError
+from marl._utils.errors import MarlError, RunError
 from marl.viewer import display
 from marl.viewer.match import Match
 from marl.viewer.window import Window

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from marl.planning.request import make_request
-from marl.runs.acting import Policy
+from marl.config.request import make_request
+from marl.policies.acting import Policy
 from marl.training.build import build
 
 SMALL = {"hidden": [16], "batch_size": 16, "num_envs": 4, "warmup_steps": 40, "update_every": 8}

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 import marl
+from marl._utils.runtime import keep_freed_memory
 from marl.adapters.batches import open_batch, probe_env
-from marl.planning.plan import Plan, make_plan
-from marl.planning.request import Request, make_request
+from marl.config.plan import Plan, make_plan
+from marl.config.request import Request, make_request
+from marl.policies.factory import PlayerFactory
 from marl.replay.minibatch import Reader
 from marl.replay.rollout import Rollout
-from marl.runs.folder import Folder
-from marl.runs.players import PlayerFactory
-from marl.runtime import keep_freed_memory
+from marl.storage.folder import Folder
 from marl.training.build import build
 from marl.training.loop import Loop
 from marl_envs import make_batch

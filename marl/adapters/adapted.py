@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from marl._utils.errors import warn
 from marl.adapters.agents import AgentSpec
 from marl.adapters.failures import Watchdog
 from marl.adapters.spec import EnvSpec
-from marl.errors import warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Array, Batch, Step

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from marl._utils.errors import EnvError, MarlError, UnsupportedSpace, unknown, warn
 from marl.adapters.apis import Adapter
 from marl.adapters.habits import random_play
 from marl.adapters.teams import Teams, declared_teams, teams_by_name
-from marl.errors import EnvError, MarlError, UnsupportedSpace, unknown, warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Group, form_groups

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from marl.errors import EnvError, warn
+from marl._utils.errors import EnvError, warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import MASK
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 
 
 def portable(value: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from marl._utils.errors import EnvError, MarlError, warn
 from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec
 from marl.adapters.arguments import restored
@@ -16,7 +17,6 @@ from marl.adapters.scouting import SIMULATORS, find_agents
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import Relations, describe_teams, teams_by_name
 from marl.adapters.workers import DividedBatch
-from marl.errors import EnvError, MarlError, warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Actions, Array, Batch

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from marl.errors import EnvError, users_traceback, warn
+from marl._utils.errors import EnvError, users_traceback, warn
 
 ANY_ERROR = (Exception, SystemExit)  # an environment that calls sys.exit() has failed too
 HANG_SECONDS = 20

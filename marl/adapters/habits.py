@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from marl._utils.errors import warn
 from marl.adapters.apis import Adapter, AgentStep, random_action
 from marl.adapters.failures import ANY_ERROR
-from marl.errors import warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.nested import pick
 from marl.spaces.observations import MASK, ObservationCodec, find_mask

@@ -7,7 +7,7 @@ import re
 import gymnasium
 from pettingzoo.env_registry.registration import aec_registry, parallel_registry
 
-from marl.errors import MarlError, missing_extra, unknown
+from marl._utils.errors import MarlError, missing_extra, unknown
 
 EXTRAS = {"mpe2": "mpe", "supersuit": "supersuit"}
 

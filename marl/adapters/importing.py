@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from marl._utils.errors import MarlError, unknown
 from marl.adapters.ids import EXTRAS, outdated
-from marl.errors import MarlError, unknown
 
 Factory = Callable[..., Any]
 

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 
+from marl._utils.errors import EnvError
 from marl.adapters.apis import gym_step, is_list, random_action, unpack
-from marl.errors import EnvError
 from marl.spaces.observations import MASK, find_mask
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
+from marl._utils.errors import EnvError
 from marl.adapters.agents import AgentSpec
 from marl.adapters.rows import (
     decode_observations,
@@ -13,7 +14,6 @@ from marl.adapters.rows import (
 )
 from marl.adapters.simulators import SimulatorBatch
 from marl.adapters.teams import teams_by_name
-from marl.errors import EnvError
 from marl_envs.batch import Actions, Array, Batch, Step
 
 if TYPE_CHECKING:

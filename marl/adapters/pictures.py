@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from marl._utils.errors import MarlError
 from marl.adapters.failures import ANY_ERROR, env_error
-from marl.errors import MarlError
 from marl_envs.batch import Array
 
 TEXT_MODES = ("ansi", "text", "human")

@@ -10,6 +10,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper, turn_based_aec_to_parallel_wrapper
 
+from marl._utils.errors import EnvError, MarlError, warn
 from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec, name_of, names_of
 from marl.adapters.apis import Adapter, AgentStep, GymAdapter, ParallelAdapter
@@ -20,7 +21,6 @@ from marl.adapters.pictures import picture_from, rendered
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import few
 from marl.adapters.turns import AECAdapter
-from marl.errors import EnvError, MarlError, warn
 from marl.spaces.observations import find_mask
 from marl_envs.batch import Actions, Array, Step
 

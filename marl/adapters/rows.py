@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import warn
+from marl._utils.errors import warn
 from marl.spaces.actions import ActionCodec
 from marl.spaces.nested import assemble, pick
 from marl.spaces.observations import ObservationCodec

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from marl._utils.errors import EnvError, MarlError
 from marl.adapters.agents import AgentSpec, Api, agent_spec_for, spaces_of
 from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
 from marl.adapters.habits import warn_of_habits
@@ -15,7 +16,6 @@ from marl.adapters.simulators import SimulatorBatch
 from marl.adapters.spec import EnvSpec
 from marl.adapters.vector import VectorBatch
 from marl.adapters.vmas import VmasBatch
-from marl.errors import EnvError, MarlError
 from marl_envs.batch import Batch
 
 SIMULATORS: dict[Api, type[SimulatorBatch]] = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from marl._utils.errors import EnvError, MarlError
 from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec
 from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
@@ -19,7 +20,6 @@ from marl.adapters.rows import (
     to_numpy,
 )
 from marl.adapters.spec import EnvSpec
-from marl.errors import EnvError, MarlError
 from marl.spaces.observations import MASK
 from marl_envs.batch import Actions, Array, Batch, Group, Step
 

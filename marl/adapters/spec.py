@@ -17,14 +17,14 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.env_registry.registration import aec_registry, parallel_registry
 
-from marl import bundle
+from marl._utils import bundle
+from marl._utils.errors import MarlError, UnknownName, missing_extra, unknown
+from marl._utils.text import one_line
 from marl.adapters.arguments import portable, restored
 from marl.adapters.failures import ANY_ERROR, Failures, env_error
 from marl.adapters.ids import EXTRAS, known_ids, registered
 from marl.adapters.importing import Factory, import_path, load_object, package_root
 from marl.adapters.pictures import render_modes
-from marl.errors import MarlError, UnknownName, missing_extra, unknown
-from marl.text import one_line
 from marl_envs.batch import Batch
 from marl_envs.catalog import CATALOG
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import EnvError, unknown
+from marl._utils.errors import EnvError, unknown
 from marl_envs.batch import Array, Group
 
 Teams = list[list[str]]

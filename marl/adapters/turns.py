@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
+from marl._utils.errors import EnvError, warn
 from marl.adapters.apis import Adapter, AgentStep
-from marl.errors import EnvError, warn
 
 MISCOUNTED = (
     "last() loses or repeats rewards, so the wrong thing is learnt. In step(), first set "

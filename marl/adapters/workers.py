@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl._utils.errors import EnvError, EnvWarning, MarlError, warn
+from marl._utils.processes import Parent, SharedMemory, Worker, WorkerDied, stop
 from marl.adapters.adapted import AdaptedBatch, blank_step
 from marl.adapters.agents import AgentSpec
 from marl.adapters.plugged import PluggedBatch
 from marl.adapters.spec import EnvSpec
-from marl.errors import EnvError, EnvWarning, MarlError, warn
-from marl.processes import Parent, SharedMemory, Worker, WorkerDied, stop
 from marl_envs.batch import Actions, Array, Step
 
 ALIGNMENT = 64  # bytes

@@ -31,7 +31,7 @@ def built_in(name: str) -> str | None:
 
 def find(name: str) -> "type[Learner] | None":
     """The class of a built-in algorithm or a user's, or None if `name` is not a learner's."""
-    from marl import user_code
+    from marl._utils import user_code
     from marl.learners import Learner
 
     if known := built_in(name):

@@ -12,10 +12,10 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from marl._utils.errors import MarlError, RunError, readable_warnings
+from marl._utils.text import say
 from marl.cli import commands, reference, studies, viewing
-from marl.errors import MarlError, RunError, readable_warnings
-from marl.planning.scenario import Scenario
-from marl.text import say
+from marl.config.scenario import Scenario
 
 HELP = {"help_option_names": ["-h", "--help"]}
 

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import marl
-from marl import bundle
+from marl._utils import bundle
+from marl._utils.errors import MarlError
+from marl._utils.text import PLAIN_WIDTH, say, wrapped
 from marl.cli import options as o
 from marl.cli.values import count
-from marl.errors import MarlError
-from marl.text import PLAIN_WIDTH, say, wrapped
 from marl.training.display import describe
 
 
@@ -101,7 +101,7 @@ def check(
     as_json: o.AsJson = False,
 ) -> None:
     """Test an environment, and explain any problems."""
-    from marl.planning.check import check, explain
+    from marl.config.check import check, explain
 
     with chatter_to_stderr():
         report = check(target, env, o.pairs(env_args))
@@ -154,7 +154,7 @@ def stoppable() -> Iterator[None]:
 @contextmanager
 def chatter_to_stderr() -> Iterator[None]:
     """Keeps what an environment prints, from Python or from C, out of the command's result."""
-    from marl.runtime import announcing_compilation
+    from marl._utils.runtime import announcing_compilation
 
     sys.stdout.flush()
     kept = os.dup(1)

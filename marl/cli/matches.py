@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from marl import bundle
+from marl._utils import bundle
+from marl._utils.errors import MarlError, unknown
+from marl._utils.runtime import torch_threads
 from marl.adapters.arguments import restored
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
-from marl.errors import MarlError, unknown
+from marl.config.request import make_request
 from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.matches import Match, Rival
 from marl.evaluation.scores import Source, seat
-from marl.planning.request import make_request
-from marl.runs.folder import Folder
-from marl.runs.named_code import PLAIN
-from marl.runs.players import PlayerFactory, full_name, is_run
-from marl.runs.policy import SavedPolicy
-from marl.runs.sharing import widened
-from marl.runtime import torch_threads
+from marl.policies.factory import PlayerFactory, full_name, is_run
+from marl.policies.saved import SavedPolicy
+from marl.policies.sharing import widened
+from marl.storage.folder import Folder
+from marl.storage.named_code import PLAIN
 from marl.viewer.match import slot_of
 from marl.viewer.saves import Table
 from marl_envs.catalog import make_game

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from typer import get_app_dir
 
-from marl import bundle
+from marl._utils import bundle
+from marl._utils.text import printable, say
 from marl.cli.matches import open_match
-from marl.runs.players import full_name
-from marl.text import printable, say
+from marl.policies.factory import full_name
 from marl.viewer import display
 from marl.viewer.match import Match
 from marl.viewer.prompts import Choice, Prompt

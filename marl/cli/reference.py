@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from typer.core import TyperCommand
 
 from marl.algorithms import ALGORITHMS, find
-from marl.runs.settings import RunSettings
-from marl.settings import Settings
+from marl.settings.base import Settings
+from marl.settings.run import RunSettings
 
 LIMITS = {"ge": "≥", "gt": ">", "le": "≤"}
 SETTINGS_HELP = (

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import marl
+from marl._utils.errors import MarlError
+from marl._utils.text import command, say
 from marl.cli import options as o
 from marl.cli.commands import stoppable
-from marl.errors import MarlError
-from marl.text import command, say
 
 Jobs = Annotated[int | None, Option(help="Local processes.  [default: one for each core]")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")]

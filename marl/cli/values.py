@@ -9,8 +9,8 @@ from typing import Any
 
 from typer import BadParameter
 
+from marl._utils.errors import MarlError
 from marl.adapters.arguments import portable
-from marl.errors import MarlError
 
 MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 # "none" stays text, since it is the name of a choice in many settings.
@@ -49,7 +49,7 @@ def settings(texts: list[str] | None) -> dict[str, Any]:
 
 
 def value(text: str) -> Any:
-    from marl.runs.edited import parse_json
+    from marl.storage.edited import parse_json
 
     with suppress(json.JSONDecodeError):
         return parse_json(text)

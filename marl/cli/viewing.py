@@ -10,10 +10,10 @@ from typing import Annotated
 
 from typer import Option
 
-from marl import bundle
+from marl._utils import bundle
+from marl._utils.errors import MarlError
+from marl._utils.text import say
 from marl.cli import options as o
-from marl.errors import MarlError
-from marl.text import say
 
 Which = Annotated[
     str | None,
@@ -101,7 +101,7 @@ def play(
 
 @contextmanager
 def _session() -> Iterator[ExitStack]:
-    from marl.runtime import announcing_compilation
+    from marl._utils.runtime import announcing_compilation
 
     with announcing_compilation(partial(print, file=sys.stderr)), ExitStack() as stack:
         yield stack

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.players.controller import Controller, Moves
+from marl.policies.controller import Controller, Moves
 from marl_envs.batch import Array, Batch, Step
 
 

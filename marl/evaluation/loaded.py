@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from marl.adapters.spec import NO_PATH, EnvSpec, env_spec_for
 from marl.networks.encoder import EncoderClass
-from marl.runs.config import Config, validate
-from marl.runs.folder import Folder, live_objects
-from marl.runs.named_code import open_config, refuse_untrusted_env
-from marl.runs.players import PlayerFactory
-from marl.runs.policy import SavedPolicy, weights_of
-from marl.runs.settings import RunSettings
-from marl.runs.sharing import widened
+from marl.policies.factory import PlayerFactory
+from marl.policies.saved import SavedPolicy, weights_of
+from marl.policies.sharing import widened
+from marl.settings.run import RunSettings
+from marl.storage.config import Config, validate
+from marl.storage.folder import Folder, live_objects
+from marl.storage.named_code import open_config, refuse_untrusted_env
 from marl_envs.batch import Batch
 
 

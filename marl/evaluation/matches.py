@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.evaluation.episodes import team_seats
 from marl.evaluation.scores import Source, seat
 from marl.networks.policies import PolicyNet
-from marl.players.controller import Controller
-from marl.players.player import network_of
-from marl.runs.players import PlayerFactory
-from marl.runs.policy import SavedPolicy
+from marl.policies.controller import Controller
+from marl.policies.factory import PlayerFactory
+from marl.policies.player import network_of
+from marl.policies.saved import SavedPolicy
 from marl.spaces.inputs import Inputs
 from marl_envs.batch import Actions, Array, Step
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from marl._utils.errors import MarlError
+from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
-from marl.errors import MarlError
 from marl.evaluation.episodes import Episodes, play, team_seats
 from marl.evaluation.intervals import mean_interval, rate_interval
 from marl.evaluation.loaded import LoadedRun
 from marl.networks.encoder import EncoderClass
-from marl.players.controller import Controller, GroupController
-from marl.runs.players import PlayerFactory, full_name
-from marl.runs.policy import SavedPolicy
-from marl.runtime import torch_threads
+from marl.policies.controller import Controller, GroupController
+from marl.policies.factory import PlayerFactory, full_name
+from marl.policies.saved import SavedPolicy
 from marl_envs.batch import Array
 
 MOST_EPISODES = 1_000_000

@@ -1,25 +1,25 @@
 """All that an algorithm is written with. The built-in ones import nothing else of this package."""
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.learners.exploration import Noise, NoiseSettings
 from marl.learners.joint import JointInputs
 from marl.learners.learner import Learner, Needs, Setup
 from marl.learners.off_policy import OffPolicyLearner
 from marl.learners.on_policy import OnPolicyLearner
-from marl.learners.schedules import Chance, Schedule
-from marl.learners.settings import (
-    CentralisedSettings,
-    OffPolicySettings,
-    OnPolicySettings,
-    ReplaySettings,
-)
 from marl.learners.targets import greedy_value, td_target
 from marl.networks.critic import Critic
 from marl.networks.custom import Network
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser, ReturnScale
 from marl.replay.minibatch import Minibatch
-from marl.settings import setting
+from marl.settings.base import setting
+from marl.settings.learners import (
+    CentralisedSettings,
+    OffPolicySettings,
+    OnPolicySettings,
+    ReplaySettings,
+)
+from marl.settings.schedules import Chance, Schedule
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group
 

@@ -1,8 +1,8 @@
 """Describes the policy network that a group's settings ask for."""
 
-from marl.learners.settings import LearnerSettings, NetworkSettings
 from marl.networks.custom import Network
 from marl.networks.spec import NetworkSpec, PolicyKind
+from marl.settings.learners import LearnerSettings, NetworkSettings
 
 GRU_SIZE = 64
 COPIED = {"hidden", "layer_norm", "share_weights", "dueling", "win_chance", "greedy"}

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from marl.errors import MarlError
-from marl.learners.schedules import Chance, Schedule, line, rate
-from marl.settings import Settings, setting
+from marl._utils.errors import MarlError
+from marl.settings.base import Settings, setting
+from marl.settings.schedules import Chance, Schedule, line, rate
 from marl_envs.batch import Array
 
 PerDimension = float | list[float]

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.learners.learner import Learner
-from marl.learners.settings import CentralisedSettings
 from marl.networks.critic import Company
 from marl.networks.encoder import Encoder
 from marl.networks.head import Head
@@ -19,6 +18,7 @@ from marl.networks.policies import EncoderPolicy, StochasticActor
 from marl.networks.spec import NetworkSpec
 from marl.replay.links import HOLDING
 from marl.replay.minibatch import Minibatch, Reader
+from marl.settings.learners import CentralisedSettings
 from marl.spaces.inputs import Inputs
 
 

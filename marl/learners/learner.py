@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.errors import DIVERGED, MarlError, RunError
+from marl._utils.errors import DIVERGED, MarlError, RunError
 from marl.learners.saving import load_attributes, save_attributes
-from marl.learners.schedules import Schedule, rate
-from marl.learners.settings import CentralisedSettings, LearnerSettings, NetworkSettings
 from marl.networks.normaliser import Normaliser
 from marl.networks.policies import EncoderPolicy, PolicyNet
 from marl.networks.spec import PolicyKind
 from marl.ops.optimizer import Optimizer, descend
-from marl.players.player import Player
+from marl.policies.player import Player
 from marl.replay.buffer import Replay
 from marl.replay.minibatch import Rewards
+from marl.settings.learners import CentralisedSettings, LearnerSettings, NetworkSettings
+from marl.settings.schedules import Schedule, rate
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from marl.learners.learner import Learner, Optimizers, Setup
 from marl.learners.pretraining import Pretraining
-from marl.learners.settings import LearnerSettings, OffPolicySettings
 from marl.networks.policies import PolicyNet
 from marl.ops.losses import LOSSES
 from marl.replay.minibatch import Minibatch, Reader
 from marl.replay.sampling import PrioritySampler, Sampler
+from marl.settings.learners import LearnerSettings, OffPolicySettings
 from marl.spaces.inputs import Decision, Inputs
 
 CALIBRATE_EVERY = 32  # updates between looks at the observations' statistics

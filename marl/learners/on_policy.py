@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from marl.learners.learner import Learner, Setup
-from marl.learners.settings import LearnerSettings, OnPolicySettings
 from marl.networks.spec import PolicyKind
 from marl.replay.minibatch import Minibatch, Reader
 from marl.replay.rollout import Rollout
+from marl.settings.learners import LearnerSettings, OnPolicySettings
 from marl.spaces.inputs import Decision, Inputs
 
 

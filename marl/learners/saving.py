@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.errors import caution
+from marl._utils.errors import caution
 
 SCALARS = (bool, int, float, str, type(None))
 UNSAVED = {"$unsaved": True}

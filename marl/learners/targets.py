@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marl.networks.policies import best_legal
+from marl.networks.policies import masked_argmax
 
 
 def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
@@ -12,4 +12,4 @@ def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor
 
 def greedy_value(choosing: Tensor, valuing: Tensor, legal: Tensor | None) -> Tensor:
     """The value, by one set of Q-values, of the legal action that another likes best."""
-    return valuing.gather(-1, best_legal(choosing, legal)[..., None]).squeeze(-1)
+    return valuing.gather(-1, masked_argmax(choosing, legal)[..., None]).squeeze(-1)

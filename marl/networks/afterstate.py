@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.networks.head import ILLEGAL
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser

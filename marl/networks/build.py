@@ -1,6 +1,6 @@
 """Builds the policy network that a specification describes."""
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.networks.afterstate import AfterstateNet
 from marl.networks.policies import Actor, PolicyNet, QNetwork, StochasticActor, UserClasses
 from marl.networks.spec import NetworkSpec

@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.networks.layers import Sharing
 from marl.networks.spec import NetworkSpec
 from marl.spaces.inputs import Sequences

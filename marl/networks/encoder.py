@@ -7,7 +7,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.networks.cnn import CNN
 from marl.networks.layers import Linear, Sharing
 from marl.networks.normaliser import Normaliser

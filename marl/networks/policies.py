@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
+from marl._utils.runtime import torch_seed
 from marl.networks.custom import CustomNetworks, Network
 from marl.networks.distribution import Distribution
 from marl.networks.encoder import Encoder, EncoderClass
@@ -17,7 +18,6 @@ from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing
 from marl.networks.recurrent import window_memory
 from marl.networks.spec import NetworkSpec
-from marl.runtime import torch_seed
 from marl.spaces import nested
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
@@ -201,7 +201,7 @@ class QNetwork(EncoderPolicy):
 
     def decide(self, inputs: Inputs, rng: np.random.Generator | None = None) -> Decision:
         values, state = self.step(inputs)
-        return Decision(self.table[best_legal(values, self.legal(inputs))].float(), state)
+        return Decision(self.table[masked_argmax(values, self.legal(inputs))].float(), state)
 
     def values(self, inputs: Inputs) -> Tensor:
         return _legal_only(self.forward(inputs), self.legal(inputs))
@@ -224,7 +224,7 @@ def dueling(value: Tensor, advantages: Tensor) -> Tensor:
     return value + advantages - advantages.mean(-1, keepdim=True)
 
 
-def best_legal(values: Tensor, legal: Tensor | None) -> Tensor:
+def masked_argmax(values: Tensor, legal: Tensor | None) -> Tensor:
     return _legal_only(values, legal).argmax(-1)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.networks.layers import Linear
 from marl.networks.normaliser import Normaliser
 from marl.networks.spec import NetworkSpec

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.replay.links import ACTED, DUE, NONE, TERMINAL
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import ObservationCodec

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from marl.errors import UnsupportedSpace
+from marl._utils.errors import UnsupportedSpace
 
 Path = tuple[Any, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from marl.errors import warn
+from marl._utils.errors import warn
 from marl.spaces.nested import Leaf, Path, assemble, leaves, pick
 from marl_envs.batch import Array
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from marl.planning.request import Target
-from marl.planning.scenario import Algo
+from marl.config.request import Target
+from marl.config.scenario import Algo
 from marl.studies import compare as grids
 from marl.studies import grid
 from marl.studies.study import Study

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.evaluation.episodes import play, team_seats
 from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.scores import Source, may_repeat, score, seat, worlds_for
-from marl.runs.players import is_run
-from marl.runs.policy import SavedPolicy
-from marl.runtime import torch_threads
+from marl.policies.factory import is_run
+from marl.policies.saved import SavedPolicy
 from marl.studies.study import Scores, Side
 from marl_envs.batch import Array, Batch
 

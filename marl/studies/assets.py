@@ -11,12 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from marl import user_code
+from marl._utils import user_code
+from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.matches import Match
-from marl.runs.archive import replacing, write_text
-from marl.runtime import torch_threads
+from marl.storage.archive import replacing, write_text
 from marl.studies.arena import FINAL_SEED, Arena, open_arena
 from marl.studies.files import check_unchanged, digest
 from marl.studies.job import seal

@@ -11,11 +11,11 @@ from math import inf
 from pathlib import Path
 from typing import Any, Self
 
-from marl.errors import MarlError, RunError, missing_extra
+from marl._utils.errors import MarlError, RunError, missing_extra
+from marl._utils.text import one_line
 from marl.studies.job import Job
 from marl.studies.job_bundle import JobBundle, unpack
 from marl.studies.local import HEARTBEAT, Outcomes
-from marl.text import one_line
 from marl_envs.machine import memory
 
 CONNECT_SECONDS = 10

@@ -8,11 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
+from marl.config.request import Target
+from marl.config.scenario import Scenario
 from marl.evaluation.scores import check_episodes
-from marl.planning.request import Target
-from marl.planning.scenario import Scenario
-from marl.runs.folder import RUNS, Folder
+from marl.storage.folder import RUNS, Folder
 from marl.studies.cluster import Cluster
 from marl.studies.grid import MOST_RUNS, Layout, check_size, lay_out
 from marl.studies.job import Job, scores_of, set_aside_if_altered

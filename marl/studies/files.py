@@ -9,7 +9,7 @@ from os.path import abspath, isfile
 from pathlib import Path
 from typing import Any
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 
 OURS = ("marl", "marl_envs")
 

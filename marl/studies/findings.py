@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl._utils.errors import MarlError, RunError
 from marl.algorithms import is_learner
-from marl.errors import MarlError, RunError
-from marl.runs.folder import Folder, Row
+from marl.storage.folder import Folder, Row
 from marl.studies import plots
 from marl.studies.assets import ReportAssets
 from marl.studies.statistics import Band, Comparison, Estimate, band, compare_all, estimate

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import MarlError
-from marl.planning.request import Target
-from marl.planning.scenario import Algo
+from marl._utils.errors import MarlError
+from marl._utils.text import assignments
+from marl.config.request import Target
+from marl.config.scenario import Algo
 from marl.studies.job import Job
 from marl.studies.job_maker import JobMaker, Method, Terms, seeded
 from marl.studies.study import Task
-from marl.text import assignments
 
 MOST_RUNS = 10_000
 Layout = list[tuple[Task, dict[tuple[str, int], Job]]]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from marl.errors import MarlError
-from marl.runs.archive import write_text
-from marl.runs.config import Config
-from marl.runs.folder import Folder
+from marl._utils.errors import MarlError
+from marl.storage.archive import write_text
+from marl.storage.config import Config
+from marl.storage.folder import Folder
 from marl.studies.files import digest, digests
 from marl.studies.study import Scores
 

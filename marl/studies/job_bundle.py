@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, Self
 
-from marl import user_code
-from marl.errors import RunError
-from marl.runs.archive import load_tree, save_tree
-from marl.runs.config import Config
-from marl.runs.folder import Folder
+from marl._utils import user_code
+from marl._utils.errors import RunError
+from marl.storage.archive import load_tree, save_tree
+from marl.storage.config import Config
+from marl.storage.folder import Folder
 from marl.studies.job import Job, read_receipt, write_receipt
 
 Contents = dict[str, bytes]  # by path within a folder

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from marl import user_code
+from marl._utils import user_code
+from marl._utils.errors import MarlError
 from marl.adapters.batches import open_batch, probe_env
 from marl.adapters.spec import EnvSpec
-from marl.errors import MarlError
+from marl.config.plan import Plan, make_plan
+from marl.config.request import Request, Target, make_request
+from marl.config.scenario import Algo
 from marl.evaluation.loaded import as_configured
-from marl.planning.plan import Plan, make_plan
-from marl.planning.request import Request, Target, make_request
-from marl.planning.scenario import Algo
-from marl.runs.config import Config
-from marl.runs.folder import Folder
-from marl.runs.players import PlayerFactory, is_run
-from marl.runs.policy import weights_of
+from marl.policies.factory import PlayerFactory, is_run
+from marl.policies.saved import weights_of
+from marl.storage.config import Config
+from marl.storage.folder import Folder
 from marl.studies import objects
 from marl.studies.arena import sides_of
 from marl.studies.files import digest, digests, has_own_code, named_in, root_of, sources

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from marl import processes
-from marl.errors import MarlError
+from marl._utils import processes
+from marl._utils.errors import MarlError
 from marl.studies.job import Job
 from marl_envs.machine import memory
 

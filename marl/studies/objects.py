@@ -13,8 +13,8 @@ import torch
 from cloudpickle import cloudpickle
 from pydantic import BaseModel
 
-from marl import user_code
-from marl.errors import MarlError
+from marl._utils import user_code
+from marl._utils.errors import MarlError
 from marl.studies.files import is_users
 
 MACHINERY = ("_abc_", "__pydantic_", "__warningregistry__")  # what libraries keep on a class

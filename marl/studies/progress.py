@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from marl.errors import MarlError
-from marl.runs.folder import Folder
+from marl._utils.errors import MarlError
+from marl.storage.folder import Folder
 from marl.studies.job import Job
 from marl.studies.study import Entry, cause
 from marl.studies.words import number

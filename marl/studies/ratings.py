@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.evaluation.intervals import Z
 from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.scores import Source, check_episodes
-from marl.runs.named_code import PLAIN
+from marl.storage.named_code import PLAIN
 from marl.studies.arena import Duel, open_arena
 from marl_envs.batch import Array
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from marl.runs.archive import write_text
+from marl.storage.archive import write_text
 from marl.studies.findings import CrossPlay, ReportData, examine
 from marl.studies.statistics import ENOUGH_SEEDS, Estimate
 from marl.studies.study import cause, read_study

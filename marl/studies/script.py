@@ -1,8 +1,8 @@
 """Writes a request as a scenario script."""
 
-from marl import user_code
+from marl._utils import user_code
 from marl.adapters.arguments import portable
-from marl.planning.request import Request
+from marl.config.request import Request
 from marl.studies.files import has_own_code
 
 TEMPLATE = '''"""Settings found by `marl tune`.
@@ -27,7 +27,7 @@ def scenario_script(request: Request, note: str) -> str:
     settings = {**request.inherited, **config.settings}
     lines = [f"    {key}={value!r}," for key, value in values.items() if value]
     if request.encoder:
-        imports.append("from marl.user_code import resolve")
+        imports.append("from marl._utils.user_code import resolve")
         lines.append(f"    encoder=resolve({user_code.name_for(request.encoder)!r}),")
     entries = (f"        {key!r}: {_literal(v)!r}," for key, v in settings.items())
     lines += ["    settings={", *entries, "    },"]

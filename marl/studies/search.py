@@ -15,8 +15,8 @@ from optuna.distributions import (
 from optuna.trial import TrialState, create_trial
 
 from marl import algorithms
-from marl.errors import MarlError
-from marl.runs.config import Config
+from marl._utils.errors import MarlError
+from marl.storage.config import Config
 from marl.studies.job_maker import bare
 from marl.studies.trials import Trial
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from marl.errors import MarlError, unknown
-from marl.runs.archive import DamagedError, write_table, write_text
-from marl.runs.config import check_format
-from marl.runs.folder import Folder
+from marl._utils.errors import MarlError, unknown
+from marl.storage.archive import DamagedError, write_table, write_text
+from marl.storage.config import check_format
+from marl.storage.folder import Folder
 from marl_envs.validation import first_problem
 
 RECORD = "study.json"

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from marl.errors import MarlError
-from marl.runs.archive import DamagedError, write_table, write_text
+from marl._utils.errors import MarlError
+from marl._utils.text import one_line
+from marl.storage.archive import DamagedError, write_table, write_text
 from marl.studies.study import cause
-from marl.text import one_line
 
 RECORD = "tuning.json"
 

@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from marl.errors import MarlError, RunError, missing_extra
+from marl._utils.errors import MarlError, RunError, missing_extra
+from marl._utils.text import assignments, command
+from marl.config.request import Target
+from marl.config.scenario import Algo
 from marl.evaluation.scores import check_episodes
-from marl.planning.request import Target
-from marl.planning.scenario import Algo
-from marl.runs.archive import write_text
-from marl.runs.folder import RUNS, Folder
+from marl.storage.archive import write_text
+from marl.storage.folder import RUNS, Folder
 from marl.studies.compare import Runner, check_count, conduct, open_runner, refuse_if_foreign
 from marl.studies.files import digest
 from marl.studies.grid import lay_out
@@ -25,7 +26,6 @@ from marl.studies.study import cause
 from marl.studies.summary import summary
 from marl.studies.trials import RECORD, Trial, Tuning
 from marl.studies.words import number, slug
-from marl.text import assignments, command
 from marl.training.display import Display
 from marl.training.stopping import StopRequests
 

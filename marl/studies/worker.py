@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from marl import user_code
+from marl._utils import user_code
+from marl._utils.errors import MarlError, RunError, readable_warnings
+from marl._utils.processes import Parent
 from marl.adapters.importing import load_file
 from marl.adapters.spec import EnvSpec
-from marl.errors import MarlError, RunError, readable_warnings
+from marl.config.plan import installed_versions
+from marl.config.request import Request
 from marl.evaluation.loaded import LoadedRun
-from marl.planning.plan import installed_versions
-from marl.planning.request import Request
-from marl.processes import Parent
-from marl.runs.folder import Folder, Row
+from marl.storage.folder import Folder, Row
 from marl.studies.arena import open_arena
 from marl.studies.files import check_unchanged
 from marl.studies.job import PRUNED, Job, read_receipt, write_receipt

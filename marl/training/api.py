@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from marl.errors import MarlError, caution
+from marl._utils.errors import MarlError, caution
+from marl._utils.runtime import announcing_compilation
+from marl.config.request import Request, Target, make_request
+from marl.config.scenario import Algo
 from marl.networks.encoder import EncoderClass
-from marl.planning.request import Request, Target, make_request
-from marl.planning.scenario import Algo
-from marl.runs.config import Budget, Config, read_config, validate
-from marl.runs.folder import Folder
-from marl.runs.players import is_run
-from marl.runtime import announcing_compilation
+from marl.policies.factory import is_run
+from marl.storage.config import Budget, Config, read_config, validate
+from marl.storage.folder import Folder
 from marl.training.build import read_checkpoint, reopen, restoring
 from marl.training.callbacks import Callbacks, as_list
 from marl.training.display import Display

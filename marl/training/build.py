@@ -6,21 +6,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from marl._utils.errors import MarlError
+from marl._utils.runtime import keep_freed_memory, torch_threads
+from marl._utils.text import one_line
 from marl.adapters.batches import open_batch, probe_env
 from marl.adapters.spec import NO_PATH, env_spec_for
-from marl.errors import MarlError
+from marl.config.plan import make_plan
+from marl.config.request import Request
 from marl.evaluation.loaded import as_configured
 from marl.ops.threads import kernel_threads
-from marl.planning.plan import make_plan
-from marl.planning.request import Request
-from marl.runs.archive import load_tree
-from marl.runs.config import Config
-from marl.runs.edited import located
-from marl.runs.folder import Folder, live_objects
-from marl.runs.named_code import open_config
-from marl.runs.players import PlayerFactory
-from marl.runtime import keep_freed_memory, torch_threads
-from marl.text import one_line
+from marl.policies.factory import PlayerFactory
+from marl.storage.archive import load_tree
+from marl.storage.config import Config
+from marl.storage.edited import located
+from marl.storage.folder import Folder, live_objects
+from marl.storage.named_code import open_config
 from marl.training.loop import Loop
 from marl.training.recorder import Recorder
 

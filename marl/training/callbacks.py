@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from marl.errors import MarlError, unknown
-from marl.runs.folder import Row
+from marl._utils.errors import MarlError, unknown
+from marl.storage.folder import Row
 
 Callback = Callable[[Row], Mapping[str, Any] | None]
 Callbacks = Callback | Iterable[Callback] | None

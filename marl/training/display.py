@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from marl.text import fitted
+from marl._utils.text import fitted
 
 LINE_EVERY = 10.0  # seconds, at the most, between plain lines
 BAR_WIDTH = 20

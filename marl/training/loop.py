@@ -10,19 +10,19 @@ import numpy as np
 import torch
 
 from marl import algorithms
-from marl.errors import DIVERGED, MarlError, RunError, users_traceback
+from marl._utils.errors import DIVERGED, MarlError, RunError, users_traceback
+from marl.config.plan import Plan
 from marl.evaluation.episodes import EpisodeStats, team_seats
 from marl.learners.learner import Clock, Explorer, Learner, Setup
 from marl.learners.saving import fitting
-from marl.learners.settings import OnPolicySettings
-from marl.planning.plan import Plan
-from marl.players.controller import Controller, GroupController
-from marl.players.player import Player, network_of, playing
-from marl.players.pool import OpponentPool
+from marl.policies.controller import Controller, GroupController
+from marl.policies.factory import PlayerFactory
+from marl.policies.player import Player, network_of, playing
+from marl.policies.pool import OpponentPool
+from marl.policies.saved import SavedPolicy
 from marl.replay.buffer import CPU, Replay
-from marl.runs.migration import migrated_loop
-from marl.runs.players import PlayerFactory
-from marl.runs.policy import SavedPolicy
+from marl.settings.learners import OnPolicySettings
+from marl.storage.migration import migrated_loop
 from marl.training.policies import initial_policy
 
 REHEARSED_UPDATES, REHEARSED_STEPS = 4, 100  # the latter are batched steps

@@ -1,9 +1,9 @@
 """What a run says as it begins and ends."""
 
+from marl._utils.text import PLAIN_WIDTH, assignments, command, wrapped
 from marl.adapters.batches import assumptions
 from marl.adapters.spec import NO_PATH
-from marl.runs.policy import SavedPolicy
-from marl.text import PLAIN_WIDTH, assignments, command, wrapped
+from marl.policies.saved import SavedPolicy
 from marl.training.session import Session
 from marl.training.verdict import verdict
 

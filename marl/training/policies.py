@@ -1,11 +1,11 @@
 """The policy network with which a group begins training."""
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
+from marl.config.plan import Job, Plan
 from marl.learners.build import network_spec
 from marl.networks.build import build_policy
 from marl.networks.policies import PolicyNet, UserClasses
-from marl.planning.plan import Job, Plan
-from marl.runs.players import PlayerFactory, is_run
+from marl.policies.factory import PlayerFactory, is_run
 from marl_envs.batch import Group
 
 FREE = {"greedy", "burn_in"}  # `init_from` may differ in these, which change no weight

@@ -11,11 +11,11 @@ from marl.adapters.spec import EnvSpec
 from marl.evaluation.loaded import episode_limit
 from marl.evaluation.matches import Match
 from marl.evaluation.scores import Scored, play_out, worlds_for
-from marl.runs.archive import DamagedError, load_tree
-from marl.runs.curves import draw_curves
-from marl.runs.folder import Folder, Row
-from marl.runs.players import PlayerFactory
-from marl.runs.policy import SavedPolicy
+from marl.policies.factory import PlayerFactory
+from marl.policies.saved import SavedPolicy
+from marl.storage.archive import DamagedError, load_tree
+from marl.storage.folder import Folder, Row
+from marl.training.curves import draw_curves
 from marl.training.loop import Loop
 
 EVALUATION_SEED = 1 << 62  # added to the run's, far from any seed that `marl eval` is given

@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from marl.errors import MarlError, unknown
-from marl.runs.archive import load_tree
-from marl.runs.folder import Folder, Row, live_objects
+from marl._utils.errors import MarlError, unknown
+from marl.storage.archive import load_tree
+from marl.storage.folder import Folder, Row, live_objects
 from marl_envs.batch import Array
 
 
@@ -41,9 +41,9 @@ class Run:
 
     def transitions(self, group: str | None = None) -> dict[str, Array]:
         """A group's transitions in the replay buffer of the latest checkpoint, as arrays."""
+        from marl.policies.saved import groups_in
         from marl.replay.transitions import transitions  # these need torch
-        from marl.runs.migration import migrated_loop
-        from marl.runs.policy import groups_in
+        from marl.storage.migration import migrated_loop
 
         folder = Folder(self.folder)
         if not folder.checkpoint.exists():

@@ -6,12 +6,12 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from marl._utils.errors import EnvError, RunError
+from marl._utils.runtime import timing_compilation
 from marl.adapters.arguments import portable
-from marl.errors import EnvError, RunError
-from marl.planning.request import Request
-from marl.runs.config import Config
-from marl.runs.folder import Folder
-from marl.runtime import timing_compilation
+from marl.config.request import Request
+from marl.storage.config import Config
+from marl.storage.folder import Folder
 from marl.training.build import build
 from marl.training.callbacks import Callback, call
 from marl.training.display import Display

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from math import hypot, inf
 from typing import Any
 
-from marl.planning.plan import Plan
-from marl.runs.policy import SavedPolicy
+from marl.config.plan import Plan
+from marl.policies.saved import SavedPolicy
 from marl.training.display import describe, figure
 from marl.training.recorder import Recorder
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pygame
 
-from marl.errors import MarlError
-from marl.runtime import before_compiling
+from marl._utils.errors import MarlError
+from marl._utils.runtime import before_compiling
 from marl.viewer.prompts import Choice, Prompt
 from marl_envs.drawing.canvas import BACKGROUND, Canvas
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 import imageio_ffmpeg
 
-from marl.errors import MarlError, RunError
+from marl._utils.errors import MarlError, RunError
 
 H264 = "-c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -movflags +faststart"
 SMALL = "-vf scale=min(420\\,iw):-2 -c:v libx264 -preset veryfast -crf 30 -movflags +faststart"

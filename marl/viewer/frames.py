@@ -6,7 +6,7 @@ from functools import partial
 import pygame
 from gymnasium import spaces
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.viewer.boards import Board
 from marl.viewer.controls import DIGITS, Picker, pushed
 from marl.viewer.prompts import is_click

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.errors import unknown
+from marl._utils.errors import unknown
 from marl.viewer.boards import board_of
 from marl.viewer.frames import FrameScene
 from marl.viewer.results import Outcome, figure, winning_team

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from marl.errors import RunError
-from marl.runs.archive import write_text
+from marl._utils.errors import RunError
+from marl.storage.archive import write_text
 from marl.viewer.match import Match
 from marl_envs.drawing.scene import KeptScene
 from marl_envs.validation import first_problem

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pygame
 
-from marl.errors import MarlError
+from marl._utils.errors import MarlError
 from marl.viewer.encoding import draft_of, encode
 from marl.viewer.match import HOLD, Cast, Match
 from marl.viewer.screen import Screen

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pygame
 
-from marl.errors import RunError
+from marl._utils.errors import RunError
 from marl.viewer.match import HOLD, Match
 from marl.viewer.prompts import Choice, Prompt, is_click
 from marl.viewer.results import tally

@@ -4,7 +4,7 @@ from optuna.distributions import FloatDistribution
 
 import marl
 import toys
-from marl.runs.config import Config
+from marl.storage.config import Config
 from marl.studies.search import Search, search_space
 from marl.studies.trials import Trial
 from marl.studies.tuning import _judge

@@ -10,7 +10,7 @@ from pettingzoo.test import api_test
 import marl
 from envs.settlers.players import with_bots
 from envs.settlers.table import ID, Table, action, position
-from marl.runs.policy import SavedPolicy
+from marl.policies.saved import SavedPolicy
 from marl_envs import make_batch
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import BANK, MAX_OFFERS, RESOURCES

@@ -1,0 +1,1 @@
+"""Plumbing that every package uses: errors, text, processes and references to users' code."""

@@ -1,0 +1,222 @@
+"""Worker processes: the one way in which this package runs code in another process.
+
+A worker is a fresh interpreter, so nothing is forked and the user's `__main__` is never imported
+again. It outlives the signals that stop a job, since its parent may need it in order to save. It
+ends when its parent closes the pipe or dies.
+"""
+
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import IO, Any, TypeVar
+
+# The handlers come first, as imports take a while. Unlike SIG_IGN, they are not inherited by the
+# programs that the worker starts. Then the pipes are moved out of the reach of the user's code.
+_START = """
+import os, pickle, signal, sys
+for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), lambda *_: None)
+requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+sys.path[:], *arguments = pickle.load(requests)
+from marl._utils.processes import Parent, _serve
+_serve(Parent(requests, answers), *arguments)
+"""
+_CREATE_NEW_PROCESS_GROUP = 0x200  # `subprocess` has this name only on Windows
+_arrival = threading.Condition()
+
+
+class WorkerDied(EOFError):
+    """A worker ended before it answered."""
+
+
+class SharedMemory:
+    """Bytes that a parent and its workers all see. It has no file that could be left behind."""
+
+    def __init__(self, size: int) -> None:
+        self.handle: int | str
+        if sys.platform == "win32":
+            self.handle = f"marl-{uuid.uuid4()}"
+        else:
+            self._file = _nameless_file()
+            self._file.truncate(size)
+            self.handle = self._file.fileno()
+        self.size, self.buffer = size, _map(self.handle, size)
+
+    def close(self) -> None:
+        """The memory itself is freed when the last array that uses it is."""
+        if sys.platform != "win32":
+            self._file.close()
+
+
+class Channel:
+    """One end of a pair of pipes that carry pickled messages."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self.closed = threading.Event()  # set once the other end has gone
+        self._outgoing, self._inbox = outgoing, deque[Any]()
+        threading.Thread(target=self._listen, args=(incoming,), daemon=True).start()
+
+    @property
+    def ready(self) -> bool:
+        """Whether `receive` would return or raise at once."""
+        return bool(self._inbox) or self.closed.is_set()
+
+    def send(self, message: Any) -> None:
+        """If the other end has gone, it is `receive` that says so."""
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with suppress(OSError):
+            self._outgoing.write(data)
+            self._outgoing.flush()
+
+    def receive(self) -> Any:
+        """The next message. Raises EOFError if none will come."""
+        while not wait([self], 1):  # on Windows, Ctrl-C cannot interrupt an endless wait
+            pass
+        if not self._inbox:
+            raise EOFError
+        return self._inbox.popleft()
+
+    def _listen(self, incoming: IO[bytes]) -> None:
+        try:
+            with incoming, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    message = pickle.load(incoming)
+                    with _arrival:
+                        self._inbox.append(message)
+                        _arrival.notify_all()
+        finally:
+            with _arrival:
+                self.closed.set()
+                _arrival.notify_all()
+
+
+class Parent(Channel):
+    """A worker's end."""
+
+    shared: mmap.mmap  # if the worker was given a `SharedMemory`
+
+
+class Worker(Channel):
+    """A process that calls `target`, named as `module:function`, with its `Parent`.
+
+    Once its pipe has closed, it has `grace` seconds in which to return. What it prints goes to
+    standard error.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        *,
+        grace: float = 3,
+        cwd: Path | None = None,
+        search_path: Sequence[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        shared: SharedMemory | None = None,
+    ) -> None:
+        # Its own process group keeps the terminal's Ctrl-C from it, and from what it starts.
+        apart: dict[str, Any]
+        if sys.platform == "win32":
+            apart = {"creationflags": _CREATE_NEW_PROCESS_GROUP}
+        else:
+            apart = {"start_new_session": True, "pass_fds": [shared.handle] if shared else []}
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=cwd,
+            env={**os.environ, **(environment or {})},
+            **apart,
+        )
+        assert self.process.stdin and self.process.stdout
+        super().__init__(self.process.stdout, self.process.stdin)
+        self.grace, self._killed = grace, False
+        self.send((search_path or sys.path, target, grace, shared and (shared.handle, shared.size)))
+
+    def receive(self) -> Any:
+        """The next message. Raises WorkerDied if none will come."""
+        try:
+            return super().receive()
+        except EOFError:
+            stop([self])
+            raise WorkerDied(f"worker process died (exit code {self.process.returncode})") from None
+
+    def kill(self) -> None:
+        """Ends it now, with the programs that it has started."""
+        if not self._killed and sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):  # macOS raises the second
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def hang_up(self) -> None:
+        """Tells it to end."""
+        with suppress(OSError):
+            self._outgoing.close()
+
+
+C = TypeVar("C", bound=Channel)
+
+
+def wait(channels: Iterable[C], seconds: float) -> list[C]:
+    """Those of `channels` that are ready, as soon as any is, or none after `seconds`."""
+    among = list(channels)
+    with _arrival:
+        return _arrival.wait_for(lambda: [one for one in among if one.ready], seconds)
+
+
+def stop(workers: Sequence[Worker]) -> None:
+    """Gives each its grace in which to end. Ctrl-C cuts that short, and still leaves none."""
+    start = time.monotonic()
+    try:
+        for worker in workers:
+            worker.hang_up()
+        for worker in workers:
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(start + worker.grace - time.monotonic())
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def _serve(parent: Parent, target: str, grace: float, shared: tuple[int | str, int] | None) -> None:
+    if shared:
+        parent.shared = _map(*shared)
+    threading.Thread(target=_end_after, args=(parent, grace), daemon=True).start()
+    with suppress(EOFError):
+        resolve_name(target)(parent)
+
+
+def _end_after(parent: Parent, grace: float) -> None:
+    parent.closed.wait()
+    time.sleep(grace)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)  # this worker's own group
+    os._exit(1)
+
+
+def _nameless_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):  # it stays in memory, and is not held to the size of /dev/shm
+        return os.fdopen(os.memfd_create("marl"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _map(handle: Any, size: int) -> mmap.mmap:
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size, tagname=handle)
+    return mmap.mmap(handle, size)

@@ -1,0 +1,205 @@
+"""`marl check`: plays an environment at random, as training would, and says what is wrong."""
+
+import json
+import time
+import warnings
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Any
+
+import numpy as np
+
+from marl._utils.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
+from marl._utils.text import command, one_line
+from marl.adapters.adapted import AdaptedBatch
+from marl.adapters.batches import PROBE_STEPS, RandomPlay, open_batch, probe_env
+from marl.adapters.spec import NO_PATH, EnvSpec
+from marl.adapters.teams import describe_teams, few
+from marl.config.assignment import choose
+from marl.config.defaults import Task
+from marl.config.request import DEFAULT_SECONDS, Target, make_request
+from marl.storage.config import Budget
+from marl_envs.batch import Batch, Step
+
+KERNEL_WORLDS = 1024
+TIMED_SECONDS = 1.5
+REPLAYED_STEPS = 200
+GROUPS_SHOWN = 6
+
+
+def check(
+    target: Target, env: Any = None, env_args: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Tests an environment with random actions, and returns the same dict as `marl check --json`.
+
+    Args:
+        target: An environment, or a scenario or run that names one.
+        env: An environment to use in place of the target's own.
+        env_args: Arguments for the environment.
+
+    Example:
+        report = marl.check("CartPole-v1")
+        print(report["trainable"], report["problems"])
+    """
+    env_spec = make_request(target, env=env, env_args=env_args).env_spec
+    problems, undrawable = list[str](), list[str]()
+    report: dict[str, Any] = {"env": env_spec.name, "groups": {}, "steps_per_second": 0.0}
+    report |= dict.fromkeys(("teams", "teams_declared", "stats", "episode_steps"))
+    report |= dict.fromkeys(("worlds", "workers", "command"))
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always", EnvWarning)
+        try:
+            report |= _describe(env_spec, problems)
+            problems += _unseeded(env_spec) or _unsaved(env_spec)
+            undrawable = _undrawable(env_spec)
+            report |= {"trainable": True, "command": _command(target, env, env_args, env_spec)}
+        except (EnvError, UnsupportedSpace) as error:
+            problems.insert(0, str(error))
+            report["trainable"] = False
+    odd = (str(warning.message) for warning in heard if warning.category is EnvWarning)
+    return report | {"problems": [*problems, *dict.fromkeys(odd), *undrawable]}
+
+
+def explain(report: Mapping[str, Any]) -> str:
+    lines, groups = [report["env"]], list(report["groups"].items())
+    for name, group in groups[:GROUPS_SHOWN]:
+        lines += [
+            f"Group {name!r}: {few(group['agents'])}; trained with {group['algo']}",
+            f"  observations: {group['observation_space']}",
+            f"  actions: {group['action_space']}, "
+            f"with {'an' if group['masked'] else 'no'} action mask",
+        ]
+    if rest := [name for name, _ in groups[GROUPS_SHOWN:]]:
+        lines.append(f"More groups, which --json describes: {few(rest)}")
+    if report["trainable"]:
+        length = report["episode_steps"]
+        assumed = not report["teams_declared"] and sum(map(len, report["teams"])) > 1
+        lines += [
+            f"Teams: {describe_teams(report['teams'])}"
+            + '; assumed from random play, since metadata["teams"] is not set' * assumed,
+            "Stats: " + (", ".join(report["stats"]) or "none reported"),
+            f"Random episodes last {length:,.0f} steps"
+            if length
+            else f"No episode ended in {PROBE_STEPS:,} steps; training and evaluation still work",
+            f"{report['steps_per_second']:,.0f} steps a second, with num_envs={report['worlds']} "
+            f"and workers={report['workers']}",
+        ]
+    lines += [f"Problem: {problem}" for problem in report["problems"]] or ["No problems found"]
+    if report["command"]:
+        lines.append(f"To train:\n  {report['command']}")
+    return "\n".join(lines)
+
+
+def _command(
+    target: Any, env: Any, env_args: Mapping[str, Any] | None, spec: EnvSpec
+) -> str | None:
+    """None where only Python can name the target."""
+    target = spec.name if callable(target) else target
+    if spec.name == NO_PATH or not isinstance(target, str | PathLike):
+        return None
+    flags = ["--env", env if isinstance(env, str) else spec.name] if env else []
+    for name, value in (env_args or {}).items():
+        flags += ["--env-arg", f"{name}={json.dumps(value, default=str)}"]
+    return command("train", fspath(target), *flags)
+
+
+def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
+    with open_batch(env_spec, 1) as one:
+        task = Task(one, probe_env(one), Budget(seconds=DEFAULT_SECONDS))
+    worlds = KERNEL_WORLDS if env_spec.built_in else task.run({})["num_envs"]
+    workers = task.run({})["workers"]
+    with open_batch(env_spec, worlds, workers) as batch:
+        steps, seconds, paid = _play(batch)
+    if not (paid or task.probe.paid):
+        problems.append(
+            f"every reward was 0 in {steps:,} steps of random play, so there may be nothing to "
+            "learn from: check that rewards are returned, or also reward progress towards the goal"
+        )
+    masked = one.masked if isinstance(one, AdaptedBatch) else one.now.masks
+    groups = {
+        group.name: {
+            "agents": group.agents,
+            "observation_space": one_line(group.observation_space, 300),
+            "action_space": one_line(group.action_space, 300),
+            "masked": group.name in masked,
+            "algo": choose(group, task, {}),
+        }
+        for group in one.groups
+    }
+    return {
+        "groups": groups,
+        "teams": one.teams,
+        "teams_declared": one.teams_declared,
+        "stats": task.probe.stats,
+        "episode_steps": task.probe.episode_steps,
+        "steps_per_second": steps / seconds,
+        "worlds": worlds,
+        "workers": workers,
+    }
+
+
+def _play(batch: Batch) -> tuple[int, float, bool]:
+    """The steps, their time without that of drawing their actions, and whether any paid."""
+    play, steps, seconds, paid = RandomPlay(batch), 0, 0.0, False
+    batch.reset(0)
+    deadline = time.perf_counter() + TIMED_SECONDS
+    while not steps or time.perf_counter() < deadline:
+        steps += int(batch.now.acting.any(1).sum())
+        actions, start = play(), time.perf_counter()
+        step = batch.step(actions)
+        seconds += time.perf_counter() - start
+        paid = paid or bool(step.rewards.any())
+    return steps, seconds, paid
+
+
+def _unseeded(env_spec: EnvSpec) -> list[str]:
+    with open_batch(env_spec, 1) as first, open_batch(env_spec, 1) as second:
+        number = _first_difference(first, first.reset(1), second, second.reset(1))
+    problem = (
+        f"unseeded randomness: two copies with the same seed and actions differ by step {number}, "
+        "so runs cannot be repeated. In reset(), set self.rng = np.random.default_rng(seed), and "
+        "draw only from that"
+    )
+    return [] if number is None else [problem]
+
+
+def _unsaved(env_spec: EnvSpec) -> list[str]:
+    with open_batch(env_spec, 1) as first, open_batch(env_spec, 1) as second:
+        play = RandomPlay(first)
+        first.reset(1), second.reset(2)
+        for _ in range(3):
+            first.step(play())
+        if (snapshot := first.snapshot()) is None:
+            return []
+        number = _first_difference(first, first.now, second, second.restore(snapshot))
+    problem = (
+        "a copy that is restored from a snapshot behaves differently, so resume will not be "
+        "exact. A Game must keep all of its state in self.arrays, and draw only from self.rng"
+    )
+    return [] if number is None else [problem]
+
+
+def _first_difference(first: Batch, a: Step, second: Batch, b: Step) -> int | None:
+    """The step by which two batches that are given the same actions differ."""
+    play = RandomPlay(first)
+    for number in range(REPLAYED_STEPS):
+        pairs = [(a.rewards, b.rewards), (a.acting, b.acting)]
+        pairs += [(a.observations[name], b.observations[name]) for name in a.observations]
+        pairs += [(a.masks[name], b.masks[name]) for name in a.masks]
+        if not all(np.array_equal(*pair) for pair in pairs):
+            return number
+        actions = play()
+        a, b = first.step(actions), second.step(actions)
+    return None
+
+
+def _undrawable(env_spec: EnvSpec) -> list[str]:
+    try:
+        with open_batch(env_spec, 1, render=True) as batch:
+            batch.reset(0)
+            frame = batch.frame()
+    except (MarlError, EnvError) as error:
+        cause = "; ".join(str(error).splitlines()[-2:])  # `watch` shows the whole traceback
+        return [f"no working renderer, so `marl watch` will fail: {cause}"]
+    blank = "render() gives a blank frame: draw to a pygame.Surface, which needs no display"
+    return [blank] if (frame == frame[0, 0]).all() else []

@@ -1,1 +1,0 @@
-"""Whatever acts: policies, bots and random play, and the controller that asks them to."""

@@ -1,0 +1,1 @@
+"""Whatever acts: policies, bots and the controller, and how they are saved, named and exported."""

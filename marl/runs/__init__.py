@@ -1,1 +1,0 @@
-"""The run folder: its configuration, checkpoints, metrics and saved policies."""

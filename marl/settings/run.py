@@ -1,0 +1,52 @@
+"""The settings of the loop, which hold for a whole run."""
+
+from marl.settings.base import Settings, setting
+
+
+class RunSettings(Settings):
+    """The whole run"""
+
+    num_envs: int = setting(16, chosen=True, ge=1, le=65_536)
+    """Copies of the environment that step together."""
+    workers: int = setting(0, chosen=True, ge=0, le=256)
+    """Processes that step a plugged-in environment while the learner updates; 0 for none."""
+    max_failures: int = setting(0, ge=0)
+    """Times that a world which fails, crashes or hangs is rebuilt before the run stops."""
+    threads: int = setting(1, chosen=True, ge=1, le=256)
+    """Cores that the networks use."""
+    replay_size: int = setting(100_000, chosen=True, ge=2, le=2_000_000_000)
+    """Joint steps that the replay holds."""
+    replay_on_device: bool = setting(False, chosen=True)
+    """Keep the replay on the run's GPU."""
+    warmup_steps: int = setting(1000, chosen=True, ge=0)
+    """Steps of random play before the first update."""
+    practice_steps: int = setting(0, ge=0)
+    """Steps of random play in which encoders learn to predict the next observation."""
+    max_episode_steps: int | None = setting(None, ge=1)
+    """Truncate episodes after this many steps."""
+    evaluations: int = setting(10, chosen=True, ge=1, le=10_000)
+    """Evaluations over the budget. Each adds a row to `metrics.csv`."""
+    eval_episodes: int = setting(100, chosen=True, ge=1, le=100_000)
+    """Episodes in each."""
+    eval_step_budget: int | None = setting(None, chosen=True, ge=1)
+    """An evaluation begins no more episodes after this many steps."""
+    eval_max_episode_steps: int = setting(10_000, chosen=True, ge=1)
+    """Stands in for an unset `max_episode_steps` in evaluations, `marl eval` included."""
+    competitive: bool = setting(True, chosen=True)
+    """Whether the learners compete, so that a rising return does not mean a better policy."""
+    opponent: str | None = None
+    """The player against whom a competitive run is judged, by its win rate."""
+    target_score: float | None = None
+    """End the run at the first evaluation that scores this much."""
+    pool_size: int = setting(0, ge=0, le=1000)
+    """Past snapshots kept as opponents for self-play."""
+    pool_share: float = setting(0.25, needs="pool_size", gt=0, le=1)
+    """Share of the worlds in which one team faces a past snapshot."""
+    checkpoint_seconds: float | None = setting(None, gt=0)
+    """Seconds between checkpoints; unset, 20 or as many more as keep their cost under 5%."""
+    snapshot_every: int = setting(5, ge=0)
+    """Evaluations between numbered snapshots; 0 for none."""
+    video_every: int = setting(0, ge=0)
+    """Evaluations between videos; 0 for none."""
+    tensorboard: bool = False
+    """Write the metrics for TensorBoard too."""

@@ -1,0 +1,95 @@
+"""A run's configuration, which is saved as `config.json`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from marl._utils.errors import MarlError, unknown
+from marl.storage.edited import located, read_json
+from marl_envs.validation import first_problem
+
+FORMAT = 2
+M = TypeVar("M", bound=BaseModel)
+
+
+class Budget(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    steps: int | None = Field(None, ge=1, le=10**15)
+    seconds: float | None = Field(None, gt=0, le=10**9)
+
+    def share(self, steps: int, seconds: float) -> float:
+        """How much of it is used."""
+        return steps / self.steps if self.steps else seconds / (self.seconds or 1)
+
+
+class Config(Budget):
+    """What was asked for or, once `plan` has completed it, all that a run depends on."""
+
+    format: Literal[1, 2] = 2
+    env: str
+    env_args: dict[str, Any] = {}
+    env_root: str | None = None
+    algo: str | dict[str, str] | None = None
+    settings: dict[str, Any] = {}
+    seed: int = Field(0, ge=0, lt=2**63)
+    device: str = "cpu"
+    encoder: str | None = None  # the name of the user's class
+    schedule: Budget | None = None  # the first budget, if `resume` has changed it since
+    afterstates: dict[str, tuple[int, float]] = {}  # by group: features, and moves a step
+    curriculum: dict[int, dict[str, Any]] = {}  # by step: `env_args`, as callbacks set them
+    versions: dict[str, str] = {}
+
+    def dumps(self) -> str:
+        """JSON with one key to a line, which is easy to edit."""
+        return _lines({"format": FORMAT, "env": self.env} | self.model_dump(), 2) + "\n"
+
+
+def validate(model: type[M], given: Mapping[str, Any], kind: str = "setting") -> M:
+    """`given` as a `model`, or a MarlError of one line."""
+    for name in given:
+        if name not in model.model_fields:
+            raise unknown(kind, name, model.model_fields)
+    try:
+        found = model.model_validate(given)
+    except ValidationError as error:
+        (name, *_), _, reason = first_problem(error)
+        if name not in given:
+            raise MarlError(f"the {kind} {name!r} is missing") from None
+        raise MarlError(
+            f"{name}={given[name]!r}: {reason[0].lower()}{reason[1:]}", key=name
+        ) from None
+    if isinstance(found, Budget) and found.steps and found.seconds:
+        raise MarlError("give steps or seconds, not both")
+    return found
+
+
+def read_config(path: Path) -> Config:
+    data = read_json(path)
+    try:
+        if not isinstance(data, dict):
+            raise MarlError("it should hold one JSON object")
+        check_format(data.get("format", FORMAT))
+        return validate(Config, data, "key")
+    except MarlError as error:
+        raise located(error, path) from None
+
+
+def check_format(number: Any) -> None:
+    if isinstance(number, int) and number > FORMAT:
+        raise MarlError(
+            f"it has format {number}, but this marl-suite reads up to {FORMAT}: upgrade marl-suite"
+        )
+
+
+def _lines(value: Any, levels: int, indent: str = "") -> str:
+    if not (levels and isinstance(value, dict) and value):
+        return json.dumps(value, ensure_ascii=False)
+    inner = indent + "  "
+    pairs = (
+        f"{inner}{_lines(str(key), 0)}: {_lines(v, levels - 1, inner)}" for key, v in value.items()
+    )
+    return "{\n" + ",\n".join(pairs) + f"\n{indent}}}"
