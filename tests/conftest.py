@@ -1,11 +1,14 @@
 import os
 import signal
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["SDL_AUDIODRIVER"] = "dummy"
+_config_home = TemporaryDirectory()  # for trusted runs and saved games
+os.environ["XDG_CONFIG_HOME"] = _config_home.name
 # Under nohup or in a background job these are ignored, and the tests of stopping need them.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGHUP"):

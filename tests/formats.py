@@ -5,22 +5,19 @@ never written again.
 """
 
 import json
-import shutil
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pettingzoo
 from gymnasium import spaces
-from safetensors.numpy import load_file
 from torch import nn
 
 import marl
 import toys
 from marl.algorithms import find
 from marl.settings.run import RunSettings
-from marl.storage.config import FORMAT
+from marl.storage.upgrade import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"hidden": [8, 8], "batch_size": 8, "num_envs": 2, "warmup_steps": 10, "update_every": 4}
@@ -113,23 +110,6 @@ def actions(name):
     return found
 
 
-def resumed(name, folder):
-    """The losses of a short resume, and how it changed some of each weight tensor."""
-    shutil.copytree(FIXTURES / name, folder)
-    before = load_file(folder / "last.safetensors")
-    steps = json.loads((folder / "config.json").read_text())["steps"] + 32
-    row = marl.resume(folder, steps, quiet=True, **code(name)).metrics[-1]
-    after = load_file(folder / "last.safetensors")
-    changes = {key: (after[key] - before[key]).ravel() for key in sorted(before)}
-    return {
-        "metrics": {k: v for k, v in row.items() if "loss/" in k or k in ("steps", "updates")},
-        "changes": {
-            key: [float(f"{x:.4g}") for x in change[:: len(change) // 12 + 1]]
-            for key, change in changes.items()
-        },
-    }
-
-
 def write(name):
     (target, algo, arguments, settings), out = RUNS[name], FIXTURES / name
     fields = find(algo).Settings.model_fields | RunSettings.model_fields
@@ -137,8 +117,7 @@ def write(name):
     marl.train(target, algo, arguments, settings, 0, 80, None, out, encoder=code(name)["encoder"])
     for needless in ("curves.png", ".lock"):
         (out / needless).unlink(missing_ok=True)
-    with TemporaryDirectory() as scratch:
-        facts = {"actions": actions(name)} | resumed(name, Path(scratch, "run"))
+    facts = {"actions": actions(name)}
     return f'"{out.name}": {json.dumps(facts)}'
 
 

@@ -1,7 +1,6 @@
 """Odd habits of users' environments: each is understood, or named with its fix."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -193,8 +192,6 @@ def test_declared_teams_stand():
 
 def test_teams_go_by_name_for_an_old_run_and_where_an_opponent_needs_them():
     env_spec = EnvSpec.of(lambda: sloppy.Paid(lambda rng, t: [rng.normal()] * 4, FOUR), {})
-    with open_batch(replace(env_spec, recognise_teams=False), 1) as batch:
-        assert batch.teams == ALONE
     contest = env_spec.for_run({"opponent": "random"})
     with pytest.warns(EnvWarning, match="one team"), open_batch(contest, 1) as batch:
         assert batch.teams == ALONE

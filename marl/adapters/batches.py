@@ -40,9 +40,9 @@ def open_batch(env_spec: EnvSpec, worlds: int, workers: int = 0, render: bool = 
         env_spec.learnt["agents"] = _with_teams(env_spec, find_agents(env_spec))
     agent_spec: AgentSpec = env_spec.learnt["agents"]
     no_rivals = env_spec.contest and len(agent_spec.teams) == 1
-    if not agent_spec.teams_declared and (no_rivals or not env_spec.recognise_teams):
+    if not agent_spec.teams_declared and no_rivals:
         agent_spec = replace(agent_spec, teams=teams_by_name(agent_spec.groups))
-        if no_rivals and len(agent_spec.teams) > 1:
+        if len(agent_spec.teams) > 1:
             warn(
                 "these agents seem to be one team, but an opponent needs several, so they are "
                 f"taken as {describe_teams(agent_spec.teams)}"

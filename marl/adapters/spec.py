@@ -41,7 +41,6 @@ class EnvSpec:
     learnt: dict[str, Any] = field(default_factory=dict, compare=False)  # about it
     failures: Failures = field(default_factory=Failures, compare=False)
     contest: bool = False  # the user has asked for rivals, so one team will not do
-    recognise_teams: bool = True  # or they go by name, as in format 1
 
     @classmethod
     def of(cls, env: str | Factory, args: Mapping[str, Any], root: str | None = None) -> Self:

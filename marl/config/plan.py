@@ -24,7 +24,6 @@ from marl.settings.base import Settings
 from marl.settings.learners import LearnerSettings, NetworkSettings
 from marl.settings.run import RunSettings
 from marl.storage.config import Config, validate
-from marl.storage.migration import FORMAT_1_SETTINGS
 from marl_envs.batch import Batch, Group
 
 S = TypeVar("S", bound=Settings)
@@ -64,7 +63,7 @@ class Plan:
 def make_plan(request: Request, batch: Batch, probe: EnvProbe) -> Plan:
     """`batch` is one world of the environment. Planning a complete config changes nothing."""
     config, inherited = request.config, _fitted(request)
-    layers = [FORMAT_1_SETTINGS if config.format == 1 else {}, inherited, config.settings]
+    layers = [inherited, config.settings]
     task = Task(batch, probe, config.schedule or config, bool(config.encoder))
 
     # Who plays each group.

@@ -74,7 +74,6 @@ def make_request(
     config = validate(Config, given, "argument")
     inherited = _plain(base.settings)
     if saved:
-        config = config.model_copy(update={"format": saved.format})
         inherited = _without_old_defaults(inherited, saved.algo, config.algo)
     path = Path(target if isinstance(target, str | PathLike) else "").expanduser()
     script = path.resolve() if path.suffix == ".py" else None

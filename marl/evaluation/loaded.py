@@ -65,9 +65,8 @@ class LoadedRun:
 
 
 def as_configured(env_spec: EnvSpec, config: Config, beneath: Mapping[str, Any]) -> EnvSpec:
-    """With the settings that bear on an environment. A contest of format 1 keeps its teams."""
-    found = env_spec.for_run({**beneath, **config.settings})
-    return replace(found, recognise_teams=not (found.contest and config.format == 1))
+    """With the settings that bear on an environment."""
+    return env_spec.for_run({**beneath, **config.settings})
 
 
 def episode_limit(settings: RunSettings) -> int:

@@ -120,7 +120,7 @@ def groups_in(tree: dict[str, Any]) -> tuple[Group, ...]:
         slots = slice(start, start + len(saved["agents"]))
         obs_space = nested.from_json(saved["observation_space"])
         action_space = nested.from_json(saved["action_space"])
-        layout = tuple(Part(**part) for part in saved.get("layout", ()))
+        layout = tuple(Part(**part) for part in saved["layout"])
         groups.append(Group(name, tuple(saved["agents"]), slots, obs_space, action_space, layout))
     return tuple(groups)
 

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from marl._utils.errors import MarlError, RunError, caution
-from marl.storage.config import FORMAT, check_format
+from marl.storage.upgrade import FORMAT, upgrade
 from marl_envs.batch import Array
 
 ARRAY = "$array"
@@ -140,17 +140,13 @@ def load_tree(path: Path, arrays: bool = True, stored: tuple[str, ...] = ()) -> 
 
     try:
         with safe_open(path, "np") as file:
-            tree: dict[str, Any] = json.loads(file.metadata()["marl"], object_hook=fill)
-            number = tree["format"]
+            return upgrade(json.loads(file.metadata()["marl"], object_hook=fill))
+    except MarlError as error:
+        raise MarlError(f"{path}: {error}") from None
     except FileNotFoundError:
         raise MarlError(f"{path} is missing") from None
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged ({error})") from None
-    try:
-        check_format(number)
-    except MarlError as error:
-        raise MarlError(f"{path}: {error}") from None
-    return tree
 
 
 def _stored(path: Path, name: str) -> StoredArray:

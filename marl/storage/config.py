@@ -3,15 +3,15 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from marl._utils.errors import MarlError, unknown
 from marl.storage.edited import located, read_json
+from marl.storage.upgrade import FORMAT, upgrade
 from marl_envs.validation import first_problem
 
-FORMAT = 2
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -29,7 +29,7 @@ class Budget(BaseModel):
 class Config(Budget):
     """What was asked for or, once `plan` has completed it, all that a run depends on."""
 
-    format: Literal[1, 2] = 2
+    format: int = FORMAT
     env: str
     env_args: dict[str, Any] = {}
     env_root: str | None = None
@@ -72,17 +72,9 @@ def read_config(path: Path) -> Config:
     try:
         if not isinstance(data, dict):
             raise MarlError("it should hold one JSON object")
-        check_format(data.get("format", FORMAT))
-        return validate(Config, data, "key")
+        return validate(Config, upgrade(data), "key")
     except MarlError as error:
         raise located(error, path) from None
-
-
-def check_format(number: Any) -> None:
-    if isinstance(number, int) and number > FORMAT:
-        raise MarlError(
-            f"it has format {number}, but this marl-suite reads up to {FORMAT}: upgrade marl-suite"
-        )
 
 
 def _lines(value: Any, levels: int, indent: str = "") -> str:

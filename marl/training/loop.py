@@ -22,7 +22,6 @@ from marl.policies.pool import OpponentPool
 from marl.policies.saved import SavedPolicy
 from marl.replay.buffer import CPU, Replay
 from marl.settings.learners import OnPolicySettings
-from marl.storage.migration import migrated_loop
 from marl.training.policies import initial_policy
 
 REHEARSED_UPDATES, REHEARSED_STEPS = 4, 100  # the latter are batched steps
@@ -101,7 +100,6 @@ class Loop:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = migrated_loop(state)
         if state["layout"] != [self.replay.worlds, self.replay.length]:
             raise ValueError("num_envs or replay_size has changed")
         self._take_counts(state)

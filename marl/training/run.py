@@ -43,7 +43,6 @@ class Run:
         """A group's transitions in the replay buffer of the latest checkpoint, as arrays."""
         from marl.policies.saved import groups_in
         from marl.replay.transitions import transitions  # these need torch
-        from marl.storage.migration import migrated_loop
 
         folder = Folder(self.folder)
         if not folder.checkpoint.exists():
@@ -53,7 +52,7 @@ class Run:
             raise MarlError(f"this run has several groups: name one of {', '.join(groups)}")
         if group is not None and group not in groups:
             raise unknown("group", group, groups)
-        state = migrated_loop(load_tree(folder.checkpoint)["loop"])
+        state = load_tree(folder.checkpoint)["loop"]
         chosen = groups[group or next(iter(groups))]
         return transitions(state["parts"]["replay"], chosen, worlds=state["layout"][0])
 

@@ -1,25 +1,26 @@
-"""Reads what earlier formats saved as the present format."""
+"""Upgrades a checkpoint. Its arrays may be None, or still on disk, when only part is read."""
 
 from typing import Any
-
-# The settings that format 1 did not have, with the values that keep its runs as they were.
-FORMAT_1_SETTINGS = {"network": "cnn", "gumbel": True, "mask_absent": False}
 
 Tree = dict[str, Any]
 
 
-def migrated_loop(state: Tree) -> Tree:
-    """The state of a training loop, from a checkpoint of any format."""
-    if "torch_rng" in state:
-        return state
-    parts = dict(state["parts"])
+def upgrade_checkpoint(tree: Tree, number: int) -> None:
+    if number < 2:
+        _from_format_1(tree)
+
+
+def _from_format_1(tree: Tree) -> None:
+    parts = tree["loop"]["parts"]
     parts["controller"], parts["episode_stats"] = parts.pop("lineup"), parts.pop("tally")
     for key in [key for key in parts if key.startswith("learner.")]:
         group = key.removeprefix("learner.")
         parts[key] = _learner(parts[key], group, parts.pop(f"practice.{group}", None))
     if "pool" in parts:
-        parts["pool"] |= {"swaps": None}
-    return state | {"parts": parts, "torch_rng": None}
+        parts["pool"]["swaps"] = None
+    tree["loop"] |= {"torch_rng": None}
+    tree["progress"] |= {"stage": 0, "clock": 0.0}
+    tree |= {"failures": 0, "setbacks": 0, "baseline": None}
 
 
 def _learner(old: Tree, group: str, practice: Tree | None) -> Tree:
