@@ -230,6 +230,11 @@ class Batch(ABC):
         """Finishes the step that `send` began."""
         return self.step(self._sent)
 
+    def observe(self, group: Group, seat: int) -> Array:
+        """What an agent of world 0 sees now, even out of turn."""
+        seen: Array = self.now.observations[group.name][0, seat]
+        return seen.copy()
+
     def state(self) -> Array:
         """The global state of each world, as float32 `[world, feature]`."""
         parts = [seen.reshape(self.worlds, -1) for seen in self.now.observations.values()]

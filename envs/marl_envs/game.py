@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from difflib import get_close_matches
 from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from pettingzoo import AECEnv
 
     from marl_envs.drawing.scene import Scene
+
+SCENES: dict[str, str] = {}  # a game's scene, both as module:class; the catalog fills it
 
 
 class Arguments(BaseModel):
@@ -125,11 +128,6 @@ class Game(Batch, Generic[A]):
         """`Step.afterstates` for the present positions, in games that offer them."""
         return {}
 
-    def observe(self, group: Group, seat: int) -> Array:
-        """What an agent of world 0 sees now, even out of turn."""
-        seen: Array = self.now.observations[group.name][0, seat]
-        return seen.copy()
-
     def reset(self, seed: int | None = None) -> Step:
         if seed is not None:
             self.rng = np.random.default_rng(seed)
@@ -140,6 +138,12 @@ class Game(Batch, Generic[A]):
         for group in self.groups:
             self._accept(group, actions)
         return self._play()
+
+    def scene(self) -> "Scene | None":
+        for kind in type(self).__mro__:
+            if path := SCENES.get(f"{kind.__module__}:{kind.__name__}"):
+                return cast("Scene", resolve_name(path)(self))
+        return None
 
     def frame(self) -> Array:
         self._scene = self._scene or self.scene()

@@ -1,5 +1,6 @@
 """A batch of one world, as a PettingZoo ParallelEnv or AECEnv."""
 
+import secrets
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,10 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
-from marl_envs.batch import Array, Step
+from marl_envs.batch import Array, Batch, Step
 
 if TYPE_CHECKING:
     from marl_envs.drawing.window import Window
-    from marl_envs.game import Game
 
 RENDER_MODES = ["human", "rgb_array"]
 
@@ -21,7 +21,7 @@ RENDER_MODES = ["human", "rgb_array"]
 class _View:
     """What the two PettingZoo forms have in common. `game` is the batch behind them."""
 
-    def __init__(self, game: "Game[Any]", name: str, render_mode: str | None = None) -> None:
+    def __init__(self, game: Batch, name: str, render_mode: str | None = None) -> None:
         if render_mode not in (None, *RENDER_MODES):
             raise ValueError(f"render_mode={render_mode!r} is not one of {RENDER_MODES}")
         self.game, self.render_mode = game, render_mode
@@ -95,15 +95,20 @@ class _View:
 
         Vector wrappers make their worlds by pickling one, and those must not all be alike.
         """
-        if seed is not None or self._copied:
-            self.game.rng, self.np_random = map(np.random.default_rng, (seed, seed))
+        if seed is None and self._copied:
+            seed = secrets.randbits(64)
+        if seed is not None:
+            self.np_random = np.random.default_rng(seed)
         self._begun, self._copied = True, False
         return self.game.reset(seed)
 
     def _move(self, actions: dict[str, Any]) -> Step:
         if self.game.now.done[0]:
             raise RuntimeError("no episode is under way: call reset()")
-        batched = {name: np.zeros(kept.shape) for name, kept in self.game.actions.items()}
+        batched = {
+            group.name: np.zeros((1, group.size, *(group.action_space.shape or ())))
+            for group in self.game.groups
+        }
         for agent, action in actions.items():
             group, seat = self._seats[agent]
             given, space = np.asarray(action), group.action_space
@@ -135,7 +140,7 @@ class _View:
 
 
 class ParallelView(_View, ParallelEnv[str, Any, Any]):
-    def __init__(self, game: "Game[Any]", name: str, render_mode: str | None = None) -> None:
+    def __init__(self, game: Batch, name: str, render_mode: str | None = None) -> None:
         if game.turn_based:
             raise ValueError(f"{name} is turn-based, so it has only an AEC form")
         super().__init__(game, name, render_mode)
@@ -184,7 +189,7 @@ class TurnView(_View, AECEnv[str, Any, Any]):
         self._deads_step_first()
 
 
-def aec_view(game: "Game[Any]", name: str, render_mode: str | None = None) -> AECEnv[str, Any, Any]:
+def aec_view(game: Batch, name: str, render_mode: str | None = None) -> AECEnv[str, Any, Any]:
     if game.turn_based:
         return OrderEnforcingWrapper(TurnView(game, name, render_mode))
     return parallel_to_aec(ParallelView(game, name, render_mode))

@@ -2,7 +2,6 @@
 
 from collections.abc import Set
 from math import cos, sin
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pygame
@@ -10,9 +9,7 @@ import pygame
 from marl_envs.drawing.canvas import BACKGROUND, INK, PALETTE, Canvas, Colour, blend
 from marl_envs.drawing.scene import Result, Scene
 from marl_envs.flappy import frames, rules
-
-if TYPE_CHECKING:
-    from marl_envs.flappy.env import Flappy
+from marl_envs.flappy.env import Flappy
 
 WIDTH, HEIGHT = 800, 600
 SKY = 560  # the height of the sky, and so the scale
@@ -32,7 +29,7 @@ class FlappyScene(Scene):
     size = WIDTH, HEIGHT
     smooth = True
 
-    def __init__(self, game: "Flappy") -> None:
+    def __init__(self, game: Flappy) -> None:
         self.game = game
         self._tapped = False
 

@@ -1,7 +1,5 @@
 """Flappy as a batch of worlds."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field
@@ -9,9 +7,6 @@ from pydantic import Field
 from marl_envs.batch import Array
 from marl_envs.flappy import bots, frames, rules
 from marl_envs.game import Arguments, Game
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 # Height, speed, ticks to the next pipe, and the way to each of the next two gaps.
 LOW = np.array([-1.1, -1, 0, -3, -3], np.float32)
@@ -84,11 +79,6 @@ class Flappy(Game[FlappyArguments]):
     def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
         decide = bots.from_frames if self.arguments.pixels else bots.from_vectors
         return decide(observations, self.gap).astype(np.int64)
-
-    def scene(self) -> "Scene":
-        from marl_envs.flappy.draw import FlappyScene
-
-        return FlappyScene(self)
 
     def _skies(self) -> tuple[Array, Array, Array]:
         return self.arrays["courses"], self.arrays["gaps"], self.arrays["birds"]

@@ -1,7 +1,6 @@
 """Physical deception: reach the goal without showing an adversary which landmark it is."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +17,6 @@ from marl_envs.particles.engine import (
 )
 from marl_envs.particles.steering import assigned, length, move, points
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 ADVERSARY = 0
 AGENT, LANDMARK = Body(0.15), Body(0.08)
@@ -83,8 +79,3 @@ class Adversary(Particles[AdversaryArguments]):
         # Nobody sees its own velocity, so push gently enough for friction to do the braking.
         continuous = self.arguments.continuous_actions
         return move(target * (1 if continuous else 3), continuous)
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.tasks import AdversaryScene
-
-        return AdversaryScene(self)

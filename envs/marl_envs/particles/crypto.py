@@ -1,7 +1,6 @@
 """Covert communication: Alice tells Bob a secret while Eve listens. Only Eve lacks the key."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,6 @@ from marl_envs.batch import Array
 from marl_envs.particles.engine import Body, ParticleArguments, Particles
 from marl_envs.particles.steering import say
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 EVE, BOB, ALICE = range(3)
 WORDS = 4  # though the secret and the key are always one of the first two
@@ -70,8 +66,3 @@ class Crypto(Particles[CryptoArguments]):
         if continuous:
             actions[~words[:, -1].any(axis=1)] = 0  # Bob waits until Alice has spoken
         return actions
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.crypto import CryptoScene
-
-        return CryptoScene(self)

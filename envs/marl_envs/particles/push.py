@@ -1,7 +1,6 @@
 """Keep-away: an agent makes for its goal, and an adversary tries to shove it off."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,6 @@ from marl_envs.batch import Array
 from marl_envs.particles.engine import PARTIAL_SIGHT, Body, ParticleArguments, Particles
 from marl_envs.particles.steering import approach, length, move, pick, points
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 ADVERSARY, AGENT = range(2)
 LANDMARK_COLOURS = np.array([(0.1, 0.9, 0.1), (0.1, 0.1, 0.9)])
@@ -63,8 +59,3 @@ class Push(Particles[PushArguments]):
             landmarks, rival = points(observations[:, 2:6]), observations[:, None, 6:]
             target = pick(landmarks, length(landmarks - rival).argmin(axis=1))
         return move(approach(target, velocity), self.arguments.continuous_actions)
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.tasks import PushScene
-
-        return PushScene(self)

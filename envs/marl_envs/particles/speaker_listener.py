@@ -1,7 +1,6 @@
 """Cooperative communication: one agent knows the goal, and only the other can move."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,6 @@ from marl_envs.batch import Array
 from marl_envs.particles.engine import Body, ParticleArguments, Particles
 from marl_envs.particles.steering import approach, move, pick, points, say
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 SPEAKER, LISTENER = range(2)
 WORDS = 3
@@ -61,8 +57,3 @@ class SpeakerListener(Particles[SpeakerListenerArguments]):
         named = pick(landmarks, heard.argmax(axis=1))
         target = np.where(heard.any(axis=1, keepdims=True), named, landmarks.mean(axis=1))
         return move(approach(target, velocity), continuous)
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.tasks import SpeakerListenerScene
-
-        return SpeakerListenerScene(self)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import sqrt
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -23,9 +22,6 @@ from marl_envs.particles.engine import (
 from marl_envs.particles.physics import distances
 from marl_envs.particles.steering import approach, assigned, length, move, points
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 RADIUS = 0.15
 COVERED = 0.1  # from a landmark's centre to an agent's
@@ -103,8 +99,3 @@ class Spread(Particles[SpreadArguments]):
         crowding = (mates / gaps * np.maximum(4 * RADIUS - gaps, 0)).sum(axis=1)
         push = approach(assigned(mates, landmarks) - 0.3 * crowding, velocity)
         return move(push, self.arguments.continuous_actions)
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.tasks import SpreadScene
-
-        return SpreadScene(self)

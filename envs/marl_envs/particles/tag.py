@@ -1,7 +1,6 @@
 """Predators and prey: slow adversaries are paid for touching fast agents."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -22,9 +21,6 @@ from marl_envs.particles.engine import (
 from marl_envs.particles.physics import distances
 from marl_envs.particles.steering import length, move, pick, points
 from marl_envs.particles.table import Sight
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 PREDATOR = Body(0.075, solid=True, thrust=3.0, top_speed=1.0)
 PREY = Body(0.05, solid=True, thrust=4.0, top_speed=1.3)
@@ -112,11 +108,6 @@ class Tag(Particles[TagArguments]):
             merit -= EDGE * ((position[:, None] + ends) ** 4).sum(axis=2)
             merit -= _blocked(ends, obstacles, PREY)
         return move(pushes[merit.argmax(axis=1)], arguments.continuous_actions)
-
-    def scene(self) -> "Scene":
-        from marl_envs.particles.draw.tasks import TagScene
-
-        return TagScene(self)
 
 
 def _glide(velocity: Array, forces: Array) -> Array:

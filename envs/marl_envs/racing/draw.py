@@ -1,7 +1,7 @@
 """The race from above one car, with its sensors, its pedals, the standings and a map."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pygame
@@ -11,10 +11,8 @@ from marl_envs.drawing.canvas import BACKGROUND, INK, MUTED, PALETTE, PANEL, Can
 from marl_envs.drawing.scene import Result, Scene
 from marl_envs.racing import rules, sensors
 from marl_envs.racing.car import DECISIONS_PER_SECOND
+from marl_envs.racing.env import Racing
 from marl_envs.racing.scenery import ASPHALT, KERB, Camera, Scenery
-
-if TYPE_CHECKING:
-    from marl_envs.racing.env import Racing
 
 WIDTH, HEIGHT = 960, 640
 ANCHOR, ZOOM = complex(WIDTH / 2, 510), 5.6
@@ -45,7 +43,7 @@ class RacingScene(Scene):
     smooth = True
     real_time = DECISIONS_PER_SECOND
 
-    def __init__(self, game: "Racing") -> None:
+    def __init__(self, game: Racing) -> None:
         self.game, self.cars = game, game.arrays["cars"][0]
         self._scenery: Scenery | None = None
         self._followed = 0

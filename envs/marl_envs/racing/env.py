@@ -1,6 +1,6 @@
 """Racing as a batch of worlds."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -9,9 +9,6 @@ from pydantic import Field
 from marl_envs.batch import Array
 from marl_envs.game import Arguments, Game
 from marl_envs.racing import bots, car, rules, sensors, tracks
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 MOST_RANDOM_TRACKS = 65_536  # each takes 21 kB
 
@@ -101,11 +98,6 @@ class Racing(Game[RacingArguments]):
         actions = np.empty((len(observations), 3), np.float32)
         bots.drive(np.ascontiguousarray(observations, np.float32), actions)
         return actions
-
-    def scene(self) -> "Scene":
-        from marl_envs.racing.draw import RacingScene
-
-        return RacingScene(self)
 
     def _races(self) -> tuple[Array, Array, Array]:
         return self.arrays["cars"], self.arrays["tracks"], self.arrays["sizes"]

@@ -3,7 +3,6 @@
 from collections.abc import Set
 from itertools import pairwise
 from math import cos, sin, tau
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pygame
@@ -12,10 +11,8 @@ from marl_envs.batch import Array
 from marl_envs.drawing.canvas import INK, MUTED, PALETTE, Canvas, Colour, blend
 from marl_envs.drawing.scene import Result, Scene
 from marl_envs.tennis import rules
+from marl_envs.tennis.env import Tennis
 from marl_envs.tennis.rules import BALL_RADIUS, BASELINE, FACE_X, FACE_Y, GRAVITY, NET_HEIGHT
-
-if TYPE_CHECKING:
-    from marl_envs.tennis.env import Tennis
 
 WIDTH, HEIGHT = 960, 480
 METRE = 60
@@ -46,7 +43,7 @@ class TennisScene(Scene):
     size = WIDTH, HEIGHT
     smooth = True
 
-    def __init__(self, game: "Tennis") -> None:
+    def __init__(self, game: Tennis) -> None:
         self.game = game
         self._backdrop: pygame.Surface | None = None
 

@@ -1,7 +1,5 @@
 """Tennis as a batch of worlds."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field
@@ -9,9 +7,6 @@ from pydantic import Field
 from marl_envs.batch import Array
 from marl_envs.game import Arguments, Game
 from marl_envs.tennis import bots, rules
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 # The racket's x, y, vx and vy, then the ball's.
 LOW = np.array([-1.75, 0, -1, -1, -2, -0.25, -3, -3], np.float32)
@@ -69,11 +64,6 @@ class Tennis(Game[TennisArguments]):
         actions = np.empty((len(observations), 2), np.float32)
         bots.play(np.ascontiguousarray(observations, np.float32), actions)
         return actions
-
-    def scene(self) -> "Scene":
-        from marl_envs.tennis.draw import TennisScene
-
-        return TennisScene(self)
 
     def _courts(self) -> tuple[Array, Array, Array]:
         return self.arrays["rallies"], self.arrays["balls"], self.arrays["rackets"]

@@ -1,16 +1,13 @@
 """A warehouse floor seen from above."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING
 
 import pygame
 
 from marl_envs.drawing.canvas import BACKGROUND, INK, PANEL, Canvas, blend
 from marl_envs.drawing.grid import GridScene
 from marl_envs.warehouse import rules
-
-if TYPE_CHECKING:
-    from marl_envs.warehouse.env import Warehouse
+from marl_envs.warehouse.env import Warehouse
 
 AISLE, GOAL = (52, 60, 78), (40, 128, 98)
 FRAME, CRATE, WANTED = (104, 114, 138), (120, 102, 84), (255, 214, 92)
@@ -23,7 +20,7 @@ WAYS = {
 
 
 class WarehouseScene(GridScene):
-    def __init__(self, game: "Warehouse") -> None:
+    def __init__(self, game: Warehouse) -> None:
         super().__init__(*rules.extent(game.racks))
         self.game = game
         self._lift = False

@@ -1,6 +1,6 @@
 """The robot warehouse as a batch of worlds."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -9,9 +9,6 @@ from pydantic import Field, model_validator
 from marl_envs.batch import Array
 from marl_envs.game import Arguments, Game
 from marl_envs.warehouse import bots, rules
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 BLOCKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}  # rows, columns
 REQUESTS_PER_AGENT = {"easy": 2, "normal": 1, "hard": 0.5}
@@ -87,11 +84,6 @@ class Warehouse(Game[WarehouseArguments]):
 
     def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
         return bots.play(np.ascontiguousarray(observations, np.float32), self.racks)
-
-    def scene(self) -> "Scene":
-        from marl_envs.warehouse.draw import WarehouseScene
-
-        return WarehouseScene(self)
 
     def _floors(self) -> tuple[Array, Array, Array, Array, Array]:
         arrays = self.arrays
