@@ -38,6 +38,7 @@ class Needs:
     team: bool = False  # one learner for all of its groups, which are paid as one agent
     everyone: bool = False  # the observations of every group
     state: bool = False  # the environment's `state()`, if it has one
+    info: tuple[str, ...] = ()  # keys of the agents' `info` that hold a number, such as a cost
 
 
 @dataclass

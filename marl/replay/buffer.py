@@ -32,6 +32,7 @@ class Contents:
     teams: Sequence[Sequence[int]] = ()  # slots that a learner treats as one agent
     payers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # whose rewards a slot sums
     gammas: Mapping[int, float] = field(default_factory=dict)  # by slot
+    info: Collection[str] = ()  # keys of the agents' `info`
     extras: int = 0  # a guess at the floats that learners add to a row
 
     def columns(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
@@ -175,7 +176,6 @@ class Replay:
             widen(seen, self.obs_codec[name]) if observed else seen,
             self.tensor(depth),
             self.tensor(acting),
-            all_acting=bool(acting.all()),
         )
         if f"masks.{name}" in self.columns:
             inputs.masks = self.read(f"masks.{name}", cells[..., -1])

@@ -2,11 +2,11 @@
 
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from torch import Tensor
 
-from marl.networks.policies import PolicyNet
+from marl.replay import links
 from marl.replay.buffer import Replay
 from marl.spaces.inputs import Candidates, Inputs
 from marl_envs.batch import Array, Group
@@ -27,10 +27,12 @@ class Reader(NamedTuple):
     history: int  # latest observations
     recurrent: bool = False  # whether it is unrolled over sequences
     burn_in: int = 0
+    team: tuple[Group, ...] = ()  # the groups whose latest observations it reads too
 
     @classmethod
-    def of(cls, policy: PolicyNet) -> Self:
-        return cls(policy.group, policy.history, policy.state_size > 0, policy.spec.burn_in)
+    def of(cls, policy: Any) -> Self:
+        recurrent, team = policy.state_size > 0, getattr(policy, "team", ())
+        return cls(policy.group, policy.history, recurrent, policy.spec.burn_in, team)
 
 
 class Minibatch:
@@ -90,18 +92,21 @@ class Minibatch:
     def next_state(self) -> Tensor:
         return self.replay.read("state", self.next_rows)
 
-    def of(self, other: PolicyNet | Reader) -> Self:
+    def of(self, other: Any) -> Self:
         """The same steps, as another group's policy saw them."""
         found = copy(self)
         found.reader = other if isinstance(other, Reader) else Reader.of(other)
-        if found.reader.group is not self.reader.group:
+        if found.reader.group is not self.reader.group or found.reader.team != self.reader.team:
             vars(found).pop("inputs", None)
             vars(found).pop("next_inputs", None)
         return found
 
     def _inputs(self, rows: Array, acting: Array) -> Inputs:
-        group, history, recurrent, burn_in = self.reader
+        group, history, recurrent, burn_in, team = self.reader
         inputs = self.replay.inputs(group, rows, acting, history)
+        if team:
+            alive = self.replay.flagged(rows, links.DUE | links.HOLDING)
+            inputs.team = {each.name: self.replay.inputs(each, rows, alive, 1) for each in team}
         if recurrent and self.starts is not None:
             inputs.sequences = self.replay.sequences(group, rows, self.starts, history, burn_in)
         return inputs

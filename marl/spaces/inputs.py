@@ -40,11 +40,11 @@ class Inputs:
     candidates: Candidates | None = None
     state: Tensor | None = None  # [agent, batch, size]: a recurrent network's, before this step
     sequences: Sequences | None = None  # in place of `state`, where gradients must go back in time
-    all_acting: bool = False  # known to be so, which saves masking
+    team: "Mapping[str, Inputs] | None" = None  # by group: what a policy's whole team sees now
 
     def if_acting(self, x: Tensor) -> Tensor:
         """`x`, which is `[agent, batch, size]`, with zeros for the agents that are not acting."""
-        return x if self.all_acting else x * self.acting[..., None]
+        return x * self.acting[..., None]
 
 
 class Decision(NamedTuple):
