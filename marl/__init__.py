@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from marl._utils.errors import MarlError, RunError
 
 if TYPE_CHECKING:
+    from marl.cli.scenario import Scenario
     from marl.config.check import check
-    from marl.config.scenario import Scenario
     from marl.evaluation.scores import evaluate
     from marl.policies.acting import load
     from marl.policies.export import export
@@ -33,7 +33,7 @@ __all__ = [
 
 # Torch takes seconds to import, which `marl --help` and worker processes must not pay.
 _HOMES = {
-    "Scenario": "marl.config.scenario",
+    "Scenario": "marl.cli.scenario",
     "check": "marl.config.check",
     "compare": "marl.studies.api",
     "evaluate": "marl.evaluation.scores",

@@ -67,12 +67,6 @@ def test_a_new_algorithm_drops_the_scenarios_other_settings(marl):
     assert json.loads(Path("same/config.json").read_text())["settings"]["noise_kind"] == "ou"
 
 
-@pytest.mark.parametrize(("given", "algo"), [("lr=0.01", "masac"), ("actor_lr=0.01", "maddpg")])
-def test_of_a_scenarios_algorithms_the_first_that_takes_the_settings_is_used(marl, given, algo):
-    marl(f"train crypto --set {given} --steps 20 --out run", *QUICK)
-    assert json.loads(Path("run/config.json").read_text())["algo"] == algo
-
-
 def test_a_short_budget_shrinks_a_scenarios_opening_but_not_the_users(marl):
     brief = "--steps 96 --set num_envs=4 --set update_every=8 --set evaluations=1 --out"
     Path("slow.py").write_text(

@@ -11,7 +11,6 @@ from marl.learners import Network
 from marl.policies.saved import SavedPolicy
 from marl.storage.archive import load_tree, save_tree
 from runs import train
-from studies.helpers import exit_code
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 BOT = "def still(observation):\n    return 0\n"
@@ -51,20 +50,12 @@ def test_a_lone_file_names_no_code(project, tmp_path):
             call()
 
 
-def test_a_runs_bot_is_the_one_in_its_config_and_the_command_says_so(project, tmp_path, capsys):
+def test_a_runs_bot_is_the_one_in_its_config(project, tmp_path):
     run = project / "runs/a"
     expected = marl.evaluate(run, 4), marl.evaluate("marl/push-v0", 4, against=run)
     best = run / "best.safetensors"
     rewrite(best, best, fixed={"agent": f"{tmp_path}/other.py:still"})
     assert (marl.evaluate(run, 4), marl.evaluate("marl/push-v0", 4, against=run)) == expected
-    assert exit_code("eval", run, "--episodes", 2) == 0
-    assert f"config.json names: {Path(project, 'bots', 'bot.py')}:still" in capsys.readouterr().err
-
-
-def test_code_that_several_runs_name_is_announced_once(project, capsys):
-    runs = project / "runs/a", shutil.copytree(project / "runs/a", project / "runs/copy")
-    assert exit_code("eval", *runs, "--ratings", "--episodes", 2) == 0
-    assert capsys.readouterr().err.count("config.json names") == 1
 
 
 def test_a_project_that_has_been_moved_still_works(project, tmp_path):

@@ -164,8 +164,6 @@ def test_a_plugged_in_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
     assert [row["epsilon/agent"] for row in run.metrics[2:]] == [0.5]
     replay = archive.load_tree(Folder(tmp_path).checkpoint)["loop"]["parts"]["replay"]
     assert np.count_nonzero(replay["links"]["flags"][:, 0] & 1) == 800
-    with pytest.raises(marl.MarlError, match="no import path"):
-        marl.evaluate(tmp_path)
 
 
 def test_a_config_with_another_algorithm_gets_that_ones_switches(tmp_path):
@@ -323,7 +321,7 @@ def test_a_config_saved_by_another_editor(run, encoding):
         ('"gamma"', '"gama"', "unknown setting 'gama'; try gamma"),
         ('"seed"', '"sead"', "unknown key 'sead'; try seed"),
         ('"gamma": 0.', '"gamma": 9.', "gamma=9"),
-        ('"format": 2', '"format": 3', "upgrade"),
+        ('"format": 3', '"format": 4', "upgrade"),
         ('"device": "cpu"', '"device": cpu', "Expecting value"),
         ('"env_args": {}', '"env_args": {"N": 3,}', "trailing comma"),
         ('"seed": 0', '"seed": 0, "seed": 1', "twice"),

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,50 +16,48 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.env_registry.registration import aec_registry, parallel_registry
 
-from marl._utils import bundle
-from marl._utils.errors import MarlError, UnknownName, missing_extra, unknown
+from marl._utils import bundle, user_code
+from marl._utils.errors import MarlError, UnknownName, loading, missing_extra, unknown
 from marl._utils.text import one_line
 from marl.adapters.arguments import portable, restored
 from marl.adapters.failures import ANY_ERROR, Failures, env_error
-from marl.adapters.ids import EXTRAS, known_ids, registered
-from marl.adapters.importing import Factory, import_path, load_object, package_root
+from marl.adapters.ids import EXTRAS, known_ids, outdated, registered
 from marl.adapters.pictures import render_modes
 from marl_envs.batch import Batch
 from marl_envs.catalog import CATALOG
 
 NO_PATH = "<no import path>"
+Factory = Callable[..., Any]
 _FAMILIES = ("classic", "butterfly", "sisl")
 
 
 @dataclass(frozen=True)
 class EnvSpec:
-    name: str  # an id, `package.module:factory` or `/absolute/file.py:factory`
+    name: str  # an id, or a name from `user_code`
     args: Mapping[str, Any] = field(default_factory=dict)  # in portable form
-    root: str | None = None  # the folder from which a user's own package imports
-    factory: Factory | None = None  # one that no worker could import
+    script: str | None = None  # the user's scenario script, which may set the environment up
     learnt: dict[str, Any] = field(default_factory=dict, compare=False)  # about it
     failures: Failures = field(default_factory=Failures, compare=False)
     contest: bool = False  # the user has asked for rivals, so one team will not do
 
     @classmethod
-    def of(cls, env: str | Factory, args: Mapping[str, Any], root: str | None = None) -> Self:
+    def of(cls, env: str | Factory, args: Mapping[str, Any], script: str | None = None) -> Self:
         """Checks that `env` names something, and gives it its full name."""
-        args = portable(args)
-        if callable(env):
-            name = import_path(env)
-            return cls.of(name, args) if name else cls(NO_PATH, args, factory=env)
-        if not isinstance(env, str):
+        name = user_code.code_name(env) if callable(env) else env
+        if not isinstance(name, str):
             raise MarlError(f"expected an id or a function that makes the environment, not {env}")
-        if env == NO_PATH:
-            raise MarlError("this run's environment had no import path: name it with --env or env=")
-        source, _, attribute = env.rpartition(":")
-        if source.endswith(".py"):
-            return cls(f"{Path(source).expanduser().resolve()}:{attribute}", args)
-        if source and re.fullmatch(r"[\w.]+", attribute):
-            top = Path(source.split(".")[0])
-            local = top.is_dir() or top.with_suffix(".py").is_file()
-            return cls(env, args, root or (str(Path.cwd()) if local else package_root(source)))
-        return cls(env if source else registered(env), args)
+        _run_script(script)  # which may register the id
+        return cls(
+            user_code.absolute(name) if ":" in name else registered(name), portable(args), script
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets a live factory along with its name."""
+        return _unpickled, (vars(self), user_code.Payload([self.name]))
+
+    @property
+    def factory(self) -> bool:
+        return user_code.is_live(self.name)
 
     @property
     def built_in(self) -> bool:
@@ -81,7 +78,7 @@ class EnvSpec:
     def make(self, render: bool = False, worlds: int = 1) -> Any:
         """One environment or, from a factory that takes their number, a batch of `worlds`."""
         try:
-            factory = self.factory or self._factory()
+            factory = self._factory()
             args = restored(self.args)
             if isinstance(factory, type) and issubclass(factory, Batch):
                 factory = factory.sized
@@ -92,17 +89,18 @@ class EnvSpec:
             if render and _accepts(factory, {**args, "render_mode": ""}) is None:
                 return _made_to_draw(factory, args)
             return factory(**args)
-        except MarlError:
+        except MarlError as error:
+            if self.name.startswith(f"{error.key}:"):  # there is no such module
+                raise _not_installed(error) from None
             raise
         except ANY_ERROR as error:
             raise self._explain(error) from error
 
     def _factory(self) -> Factory:
-        source, _, attribute = self.name.rpartition(":")
-        if source and re.fullmatch(r"[\w.]+", attribute):
-            if self.root and self.root not in sys.path:
-                sys.path.insert(0, self.root)
-            return load_object(source, attribute)
+        _run_script(self.script)
+        if code := user_code.split(self.name):
+            factory: Factory = user_code.load_object(*code)
+            return factory
         if self.name.startswith("mpe/"):
             importlib.import_module("mpe2")
         for kind, registry in (("parallel", parallel_registry), ("aec", aec_registry)):
@@ -124,13 +122,28 @@ class EnvSpec:
         return env_error(error, f"{self.name} failed while it was being made")
 
 
-def env_spec_for(
-    env: str | Callable[..., Any], args: Mapping[str, Any], root: str | None = None
-) -> EnvSpec:
+def env_spec_for(env: str | Factory, args: Mapping[str, Any], script: str | None = None) -> EnvSpec:
     try:
-        return EnvSpec.of(env, args, root)
+        return EnvSpec.of(env, args, script)
     except UnknownName:
         raise unknown("target", env, [*bundle.scenarios(), *known_ids()]) from None
+
+
+def _run_script(script: str | None) -> None:
+    if script:
+        with loading(script):
+            user_code.load_file(Path(script))
+
+
+def _unpickled(fields: dict[str, Any], _: user_code.Payload) -> EnvSpec:
+    return EnvSpec(**fields)
+
+
+def _not_installed(error: MarlError) -> MarlError:
+    module = str(error.key)
+    if (package := module.partition(".")[0]) in EXTRAS and not importlib.util.find_spec(package):
+        return missing_extra(module, EXTRAS[package])
+    return outdated(module) if module.startswith(("pettingzoo.mpe", "mpe2.")) else error
 
 
 def _made_to_draw(factory: Factory, args: Mapping[str, Any]) -> Any:

@@ -17,6 +17,7 @@ from marl._utils.errors import MarlError
 from marl._utils.text import PLAIN_WIDTH, say, wrapped
 from marl.cli import options as o
 from marl.cli.values import count
+from marl.storage.trust import trusting
 from marl.training.display import describe
 
 
@@ -31,9 +32,10 @@ def train(
     seconds: o.Seconds = None,
     out: o.Out = None,
     device: o.Device = None,
+    trust: o.Trust = False,
 ) -> None:
     """Train a policy, and write a run folder."""
-    with stoppable():
+    with stoppable(), trusting(trust):
         given = o.pairs(env_args), o.settings(sets)
         marl.train(target, algo, *given, seed, steps, seconds, out, device=device, env=env)
 
@@ -47,9 +49,10 @@ def resume(
     device: o.Device = None,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
+    trust: o.Trust = False,
 ) -> None:
     """Continue a run from its latest checkpoint."""
-    with stoppable():
+    with stoppable(), trusting(trust):
         marl.resume(run, steps, seconds, device=device, env=env, env_args=o.pairs(env_args))
 
 
@@ -68,6 +71,7 @@ def evaluate(
     ] = False,
     greedy: o.Greedy = None,
     as_json: o.AsJson = False,
+    trust: o.Trust = False,
 ) -> None:
     """Evaluate a run's policy on new episodes."""
     if ratings:
@@ -75,12 +79,12 @@ def evaluate(
 
         if against:
             raise MarlError("--ratings plays everyone against everyone: leave out --against")
-        with chatter_to_stderr():
+        with chatter_to_stderr(), trusting(trust):
             result = rate(runs, episodes, seed, which, env, o.pairs(env_args), greedy)
         return show(result, describe_ratings(result), as_json)
     if len(runs) > 1:
         raise MarlError("give one run, or add --ratings to rate several")
-    with chatter_to_stderr():
+    with chatter_to_stderr(), trusting(trust):
         result = marl.evaluate(
             runs[0],
             episodes,
@@ -99,11 +103,12 @@ def check(
     env: o.Env = None,
     env_args: o.EnvArgs = None,
     as_json: o.AsJson = False,
+    trust: o.Trust = False,
 ) -> None:
     """Test an environment, and explain any problems."""
     from marl.config.check import check, explain
 
-    with chatter_to_stderr():
+    with chatter_to_stderr(), trusting(trust):
         report = check(target, env, o.pairs(env_args))
     show(report, explain(report), as_json)
     raise Exit(0 if report["trainable"] else 1)
@@ -114,10 +119,12 @@ def export(
     which: o.Which = "best",
     out: Annotated[Path | None, Option(help="A folder.  [default: the run's]")] = None,
     greedy: o.Greedy = None,
+    trust: o.Trust = False,
 ) -> None:
     """Write each group's policy as ONNX."""
-    for path in marl.export(run, which, out=out, greedy=greedy):
-        say(f"Wrote {path}")
+    with trusting(trust):
+        for path in marl.export(run, which, out=out, greedy=greedy):
+            say(f"Wrote {path}")
 
 
 def list_targets() -> None:

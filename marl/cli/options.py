@@ -42,6 +42,9 @@ Against = Annotated[
     str | None, Option(metavar="PLAYER", help=f"Who plays the other teams: {PLAYERS}.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Run the code that a folder from someone else names.")
+]
 Greedy = Annotated[
     bool | None,
     Option(

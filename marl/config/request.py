@@ -1,25 +1,22 @@
 """Turns a TARGET and the user's overrides into a request for a run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marl import algorithms
 from marl._utils import bundle, user_code
 from marl._utils.errors import MarlError, loading
-from marl.adapters.importing import load_file
-from marl.adapters.spec import NO_PATH, EnvSpec, env_spec_for
-from marl.config.scenario import Algo, Scenario
-from marl.learners import OnPolicyLearner
+from marl.adapters.spec import EnvSpec, env_spec_for
+from marl.config.scenario import Algo, Preset, has_own_code
 from marl.storage.config import Config, read_config, validate
 from marl.storage.folder import Folder
-from marl.storage.named_code import open_config
+from marl.storage.sources import open_config
 
-Target = str | PathLike[str] | Callable[..., Any] | Scenario
+Target = str | PathLike[str] | Callable[..., Any] | Preset
 DEFAULT_SECONDS = 60.0
 
 
@@ -32,8 +29,17 @@ class Request:
     new_algo: bool = False  # inherited settings that no longer apply are then dropped
     encoder: Callable[..., Any] | None = None
     source: Path | None = None  # the config.json that errors should point into
-    script: Path | None = None  # the user's scenario script, whose code a worker must run too
-    candidates: tuple[str, ...] = ()  # the algorithms that a scenario leaves to choose from
+    candidates: tuple[str, ...] = ()
+
+    def auto(self, complete: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a run's `complete` settings that nobody gave, here or in the run it repeats."""
+        given = explicit({**self.inherited, **self.config.settings}, self.config.auto)
+        for_a_group = {key.rpartition(".")[2] for key in given}
+        return {
+            key: value
+            for key, value in complete.items()
+            if not (key in given or key in for_a_group or key.rpartition(".")[2] in given)
+        }
 
 
 def make_request(
@@ -49,21 +55,28 @@ def make_request(
     encoder: Callable[..., Any] | None = None,
 ) -> Request:
     name, base, source, saved = _base(target, with_env=not env)
-    args = {**base.env_args, **(env_args or {})}
-    env_spec = env_spec_for(env or base.env, args, saved.env_root if saved and not env else None)
+    script = str(base.script) if base.script and has_own_code(base.script) else None
+    env_spec = env_spec_for(env or base.env, {**base.env_args, **(env_args or {})}, script)
     encoder = encoder or base.encoder
     if saved and saved.encoder and not encoder:
         raise MarlError(f"{source} needs marl.train(..., encoder={saved.encoder})")
     own_budget = steps is not None or seconds is not None
     if not own_budget:
         steps, seconds = base.steps, base.seconds
-    candidates, stated = (base.algo, None) if isinstance(base.algo, tuple) else ((), base.algo)
-    given = {
+    given, inherited = _plain(settings or {}), _plain(base.settings)
+    auto = {k: v for k, v in saved.auto.items() if k not in given} if saved else {}
+    algos = _merged(base.algo, algo)
+    # What was chosen for one request must not reach another. Only a run that has `behaviour`
+    # says in full what was chosen, so an older one keeps its values under the same algorithm.
+    if saved and (algos != saved.algo or (saved.behaviour and (given or env or env_args))):
+        inherited = explicit(inherited, auto)
+    fields = {
         "env": env_spec.name,
         "env_args": env_spec.args,
-        "env_root": env_spec.root,
-        "algo": _merged(stated, algo),
-        "settings": _plain(settings or {}),
+        "script": script,
+        "algo": algos,
+        "settings": given,
+        "auto": auto,
         "seed": base.seed if seed is None else seed,
         "steps": steps,
         "seconds": DEFAULT_SECONDS if steps is None and seconds is None else seconds,
@@ -71,14 +84,13 @@ def make_request(
         "device": device or (saved.device if saved else "cpu"),
         "encoder": getattr(encoder, "__name__", "encoder") if encoder else None,
     }
-    config = validate(Config, given, "argument")
-    inherited = _plain(base.settings)
-    if saved:
-        inherited = _without_old_defaults(inherited, saved.algo, config.algo)
-    path = Path(target if isinstance(target, str | PathLike) else "").expanduser()
-    script = path.resolve() if path.suffix == ".py" else None
-    new_algo = algo is not None
-    return Request(name, env_spec, config, inherited, new_algo, encoder, source, script, candidates)
+    config = validate(Config, fields, "argument")
+    return Request(name, env_spec, config, inherited, algo is not None, encoder, source)
+
+
+def explicit(settings: Mapping[str, Any], auto: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were given, or edited after they were chosen."""
+    return {key: value for key, value in settings.items() if key not in auto or auto[key] != value}
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,37 +110,12 @@ def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: plain(value) for key, value in settings.items()}
 
 
-def _without_old_defaults(settings: dict[str, Any], before: Algo, after: Algo) -> dict[str, Any]:
-    """A complete config spells out its algorithms' defaults, which must not reach a new one."""
-    old, new = _by_group(before), _by_group(after)
-    keyed = {key.rpartition(".")[0] for key in settings}
-    groups = (old.keys() | new.keys() | keyed) - {"*", ""}
-    found = dict(settings)
-    for group in ["*", *groups]:
-        was, now = (algorithms.find(x.get(group, x.get("*", ""))) for x in (old, new))
-        if not was or not now or was is now:
-            continue
-        if issubclass(was, OnPolicyLearner) != issubclass(now, OnPolicyLearner):
-            owner = "" if group == "*" else f"{group}."
-            chosen = [owner + name for name in now.Settings.chosen()]
-            for key in ("replay_size", "num_envs", *chosen):
-                found.pop(key, None)
-        for name, own in now.Settings.model_fields.items():
-            if own.default == was.Settings.model_fields.get(name, own).default:
-                continue
-            if group == "*":
-                found.pop(name, None)
-            else:
-                found[f"{group}.{name}"] = own.default
-    return found
-
-
-def _base(target: Target, with_env: bool) -> tuple[str, Scenario, Path | None, Config | None]:
+def _base(target: Target, with_env: bool) -> tuple[str, Preset, Path | None, Config | None]:
     """A name for the target, its defaults, and the config.json that they came from."""
-    if isinstance(target, Scenario):
-        return _env_name(target.env), target, None, None
+    if isinstance(target, Preset):
+        return env_label(target.env), target, None, None
     if callable(target):
-        return _env_name(target), Scenario(target), None, None
+        return env_label(target), Preset(target), None, None
     if not isinstance(target, str | PathLike):
         raise MarlError(f"the target is a {type(target).__name__}: pass a class or a factory")
     text = fspath(target)
@@ -138,26 +125,27 @@ def _base(target: Target, with_env: bool) -> tuple[str, Scenario, Path | None, C
     if path.suffix == ".json" or (path / "config.json").is_file():
         source = path if path.suffix == ".json" else Folder.open(path).config
         saved = open_config(read_config(source), source, with_env)
-        fields = saved.model_dump(
-            include={"algo", "env_args", "settings", "seed", "steps", "seconds"}
-        )
-        return _env_name(saved.env), Scenario(saved.env, **fields), source, saved
-    return _env_name(text), Scenario(text), None, None
+        shared = {"algo", "env_args", "settings", "seed", "steps", "seconds"}
+        script = Path(saved.script) if saved.script else None
+        preset = Preset(saved.env, **saved.model_dump(include=shared), script=script)
+        return env_label(saved.env), preset, source, saved
+    return env_label(text), Preset(text), None, None
 
 
-def _scenario_in(path: Path) -> Scenario:
+def _scenario_in(path: Path) -> Preset:
     with loading(path):
-        module = load_file(path)
-    found = [value for value in vars(module).values() if isinstance(value, Scenario)]
+        module = user_code.load_file(path)
+    found = [value for value in vars(module).values() if isinstance(value, Preset)]
     chosen = getattr(module, "scenario", found[0] if found else None)
-    if not isinstance(chosen, Scenario):
+    if not isinstance(chosen, Preset):
         raise MarlError(f"{path} defines no Scenario; for an environment, write {path}:factory")
-    return chosen
+    return replace(chosen, script=path)
 
 
-def _env_name(env: str | Callable[..., Any]) -> str:
+def env_label(env: str | Callable[..., Any]) -> str:
+    """A short name for an environment, without its folder or module."""
     text = env if isinstance(env, str) else getattr(env, "__name__", "env")
-    return "env" if text == NO_PATH else text.replace(":", "/").rpartition("/")[2]
+    return text.replace(":", "/").rpartition("/")[2].partition("#")[0]
 
 
 def _merged(base: Algo, given: Algo) -> str | dict[str, str] | None:

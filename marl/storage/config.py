@@ -26,13 +26,29 @@ class Budget(BaseModel):
         return steps / self.steps if self.steps else seconds / (self.seconds or 1)
 
 
+class Source(BaseModel):
+    """One of the user's files."""
+
+    path: str = ""  # relative to the run's folder
+    sha256: str = ""
+    module: str | None = None  # its dotted name, if the run imports it by that
+
+
+class Behaviour(BaseModel):
+    """What seeded random play gave, and in which environment."""
+
+    env: str
+    env_args: dict[str, Any]
+    totals: list[float]
+
+
 class Config(Budget):
     """What was asked for or, once `plan` has completed it, all that a run depends on."""
 
     format: int = FORMAT
     env: str
     env_args: dict[str, Any] = {}
-    env_root: str | None = None
+    script: str | None = None  # the user's scenario script, which runs before any other code
     algo: str | dict[str, str] | None = None
     settings: dict[str, Any] = {}
     seed: int = Field(0, ge=0, lt=2**63)
@@ -41,7 +57,11 @@ class Config(Budget):
     schedule: Budget | None = None  # the first budget, if `resume` has changed it since
     afterstates: dict[str, tuple[int, float]] = {}  # by group: features, and moves a step
     curriculum: dict[int, dict[str, Any]] = {}  # by step: `env_args`, as callbacks set them
+    auto: dict[str, Any] = {}  # the settings that were chosen for the user, with their values
     versions: dict[str, str] = {}
+    code: dict[str, Source] = {}  # by absolute path
+    commit: str | None = None  # of the git repository that holds that code
+    behaviour: Behaviour | None = None
 
     def dumps(self) -> str:
         """JSON with one key to a line, which is easy to edit."""

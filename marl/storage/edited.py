@@ -7,59 +7,39 @@ from typing import Any
 
 from marl._utils.errors import MarlError
 
-MOST_BYTES = 1 << 20
-MOST_NESTING = 32
-
 
 def read_json(path: Path) -> Any:
-    text = _read_text(path)
     try:
-        return parse_json(text)
+        return parse_json(path.read_bytes())
+    except OSError as error:
+        raise MarlError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MarlError(f"{path}, line {line}: this is not Unicode; save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        before, found = text[: error.pos].rstrip(), text[error.pos : error.pos + 12]
+        before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 12]
         if before.endswith(",") and found.startswith(("]", "}")):
             raise _at(path, before, "remove the trailing comma") from None
-        raise _at(path, text[: error.pos], f"{error.msg}, at {found!r}") from None
+        raise _at(path, error.doc[: error.pos], f"{error.msg}, at {found!r}") from None
     except MarlError as error:
         raise located(error, path) from None
+    except ValueError as error:  # a number with thousands of digits
+        raise MarlError(f"{path}: {error}") from None
+
+
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique)
+    except RecursionError:
+        raise MarlError("values are nested deeper than Python allows") from None
 
 
 def located(error: MarlError, path: Path) -> MarlError:
     """`error` with the line of `path` that holds its key, if there is one."""
-    found = error.key and re.search(rf'["\.]{re.escape(error.key)}"\s*:', _read_text(path))
-    if not found:
-        return MarlError(f"{path}: {error}")
-    return _at(path, found.string[: found.start()], str(error))
-
-
-def parse_json(text: str) -> Any:
-    depth = 0
-    for token in re.findall(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', text):
-        depth += (token in "[{") - (token in "]}")
-        if depth > MOST_NESTING:
-            raise MarlError(f"values are nested deeper than the limit of {MOST_NESTING}")
-    return json.loads(text, object_pairs_hook=_unique, parse_int=_integer)
-
-
-class _Text(json.JSONDecoder):
-    """Has `json.loads` turn bytes into text, and stop there."""
-
-    def decode(self, s: str, *_: Any) -> str:
-        return s
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MOST_BYTES + 1)
-        if len(raw) > MOST_BYTES:
-            raise MarlError(f"{path} is larger than the limit of 1 MiB")
-        return str(json.loads(raw, cls=_Text))
-    except OSError as error:
-        raise MarlError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise MarlError(f"{path}, line {line}: this is not UTF-8; save it as UTF-8") from None
+    raw = path.read_bytes()
+    text = raw.decode(json.detect_encoding(raw))
+    found = error.key and re.search(rf'["\.]{re.escape(error.key)}"\s*:', text)
+    return _at(path, text[: found.start()], str(error)) if found else MarlError(f"{path}: {error}")
 
 
 def _at(path: Path, before: str, problem: str) -> MarlError:
@@ -74,9 +54,3 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise MarlError(f"the key {key!r} is given twice", key)
         found[key] = value
     return found
-
-
-def _integer(digits: str) -> int:
-    if len(digits) > 100:
-        raise MarlError(f"the number {digits[:12]}... is too long")
-    return int(digits)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from marl._utils.errors import MarlError, unknown
 from marl.storage.archive import DamagedError, load_tree, save_tree, write_table, write_text
 from marl.storage.config import Config, read_config
+from marl.storage.sources import placed
 
 Row = dict[str, float]
 RUNS = Path("results", "runs")
@@ -24,7 +25,7 @@ WHICH = ("best", "last")
 
 def live_objects(run: object) -> tuple[Any, Any]:
     """The factory and the encoder class that `run` was trained with, if it remembers them."""
-    return getattr(run, "_factory", None), getattr(run, "_encoder", None)
+    return None, getattr(run, "_encoder", None)
 
 
 class Folder:
@@ -127,7 +128,7 @@ class Folder:
         return read_config(self.config)
 
     def write_config(self, config: Config) -> None:
-        write_text(self.config, config.dumps())
+        write_text(self.config, placed(config, self.config).dumps())
 
     def read_metrics(self) -> list[Row]:
         if not self.metrics.exists():

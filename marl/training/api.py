@@ -9,12 +9,16 @@ from typing import Any
 
 from marl._utils.errors import MarlError, caution
 from marl._utils.runtime import announcing_compilation
+from marl.adapters.behaviour import differs
 from marl.config.request import Request, Target, make_request
 from marl.config.scenario import Algo
+from marl.evaluation.loaded import changes_since
 from marl.networks.encoder import EncoderClass
 from marl.policies.factory import is_run
 from marl.storage.config import Budget, Config, read_config, validate
 from marl.storage.folder import Folder
+from marl.storage.sources import changed_files, open_config
+from marl.storage.trust import trusting
 from marl.training.build import read_checkpoint, reopen, restoring
 from marl.training.callbacks import Callbacks, as_list
 from marl.training.display import Display
@@ -38,6 +42,7 @@ def train(
     encoder: EncoderClass | None = None,
     callbacks: Callbacks = None,
     quiet: bool = False,
+    trust: bool = False,
 ) -> Run:
     """Trains agents, and saves the run in a folder.
 
@@ -59,19 +64,20 @@ def train(
         callbacks: Functions that receive the metrics of each evaluation. One may return
             `{"stop": True}`, or `{"env_args": {...}}` to change the environment.
         quiet: Whether to print nothing.
+        trust: Whether a run from someone else may run the code that it names.
 
     Example:
         run = marl.train("marl/spread-v0", "dqn", settings={"gamma": 0.9}, steps=500, out="first")
         print(run.metrics[-1]["mean_return"])
     """
-    request = make_request(
-        target, algo, env_args, settings, seed, steps, seconds, device, env, encoder
-    )
-    if request.source and not env_args:
-        request = _with_curriculum(request, request.source)
-    return start(
-        request, None if out is None else Path(out).expanduser(), Display(quiet), callbacks
-    )
+    with trusting(trust):
+        request = make_request(
+            target, algo, env_args, settings, seed, steps, seconds, device, env, encoder
+        )
+        if request.source and not env_args:
+            request = _with_curriculum(request, request.source)
+        folder = None if out is None else Path(out).expanduser()
+        return start(request, folder, Display(quiet), callbacks)
 
 
 def start(request: Request, out: Path | None, display: Display, callbacks: Callbacks = None) -> Run:
@@ -103,6 +109,7 @@ def resume(
     encoder: EncoderClass | None = None,
     callbacks: Callbacks = None,
     quiet: bool = False,
+    trust: bool = False,
 ) -> Run:
     """Continues a run from its latest checkpoint.
 
@@ -116,15 +123,17 @@ def resume(
         encoder: Your own encoder class, if the run was trained with one.
         callbacks: The same as for `train`. A run does not save its callbacks.
         quiet: Whether to print nothing.
+        trust: Whether a run from someone else may run the code that it names.
 
     Example:
         run = marl.resume("first", steps=600)
     """
     folder, display, hearers = Folder.open(run), Display(quiet), as_list(callbacks)
     with ExitStack() as stack:
+        stack.enter_context(trusting(trust))
         stack.enter_context(folder.locked())
         stack.enter_context(announcing_compilation(display.say))
-        saved = config = folder.read_config()
+        config = folder.read_config()
         if steps is not None or seconds is not None:
             budget = validate(Budget, {"steps": steps, "seconds": seconds}, "argument")
             config = config.model_copy(update=dict(budget))
@@ -132,7 +141,7 @@ def resume(
         state = read_checkpoint(checkpoint) if checkpoint else {}
         progress = state.get("progress", {})
         if not checkpoint:
-            _spare_results(folder, saved, display)
+            _spare_results(folder, folder.read_config(), display)
         if progress and progress["schedule"] != config.model_dump(include={"steps", "seconds"}):
             config = config.model_copy(update={"schedule": Budget(**progress["schedule"])})
         if progress and finished(config, progress):
@@ -145,19 +154,40 @@ def resume(
             found = open_run(run)
             return replace(found, _encoder=encoder or found._encoder)
 
+        config = open_config(config, folder.config, with_env=not env)
         request = reopen(run, config, progress.get("stage", 0), device, env, env_args, encoder)
         session = Session(request, folder, display, hearers)
         stack.callback(session.close)
         session.folder = folder
+        changed = _has_changed(config, session, named_again=bool(env))
         if checkpoint:
             with restoring(checkpoint):
                 session.restore(state)
         del state
-        if request.config != saved:
-            folder.write_config(session.config)
+        session.recorder.env_changes += changed
+        folder.write_config(session.config)
         if session.recorder.rows:
             folder.write_metrics(session.recorder.rows)
         return _finish(session, f"Resuming {folder.path} from step {session.loop.steps:,}")
+
+
+def _has_changed(before: Config, session: Session, named_again: bool) -> bool:
+    """Whether a run goes on in another environment. A change that nobody has made is refused."""
+    then, now = before.behaviour, session.config.behaviour
+    if not (then and now):
+        return False
+    for change in changes_since(before, now.totals):
+        session.display.say(f"Since this run was saved, {change}")
+    if not differs(then.totals, now.totals):
+        return then.env_args != now.env_args
+    asked = named_again or (then.env, then.env_args) != (now.env, now.env_args)
+    if not (asked or changed_files(before) or session.request.env_spec.built_in):
+        raise MarlError(
+            "the environment has changed, though its files and arguments have not. A value that "
+            "the first program set, a data file or a package may differ: put that back, or name "
+            "the environment with --env or env= to go on in it as it is now"
+        )
+    return True
 
 
 def _with_curriculum(request: Request, source: Path) -> Request:
@@ -198,4 +228,4 @@ def _finish(session: Session, opening: str) -> Run:
             with session.stop.interruptible():
                 display.say(conclusion(session))
     request = session.request
-    return Run(session.folder.path.absolute(), request.env_spec.factory, request.encoder)
+    return Run(session.folder.path.absolute(), request.encoder)

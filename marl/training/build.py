@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 from marl._utils.errors import MarlError
 from marl._utils.runtime import keep_freed_memory, torch_threads
 from marl._utils.text import one_line
+from marl.adapters import behaviour
 from marl.adapters.batches import open_batch, probe_env
-from marl.adapters.spec import NO_PATH, env_spec_for
+from marl.adapters.spec import env_spec_for
 from marl.config.plan import make_plan
 from marl.config.request import Request
 from marl.evaluation.loaded import as_configured
 from marl.ops.threads import kernel_threads
 from marl.policies.factory import PlayerFactory
 from marl.storage.archive import load_tree
-from marl.storage.config import Config
+from marl.storage.config import Behaviour, Config
 from marl.storage.edited import located
 from marl.storage.folder import Folder, live_objects
-from marl.storage.named_code import open_config
 from marl.training.loop import Loop
 from marl.training.recorder import Recorder
 
@@ -38,6 +39,9 @@ def build(
             plan = make_plan(request, one, found)
         except MarlError as error:
             raise (located(error, request.source) if request.source else error) from None
+    seen = Behaviour(env=env_spec.name, env_args=env_spec.args, totals=behaviour.measure(env_spec))
+    facts = {"behaviour": seen, "auto": request.auto(plan.config.settings)}
+    plan = replace(plan, config=plan.config.model_copy(update=facts))
     run = plan.run
     keep_freed_memory()
     stack.enter_context(torch_threads(1 if plan.fused else run.threads))
@@ -59,18 +63,15 @@ def reopen(
     env_args: Mapping[str, Any] | None = None,
     encoder: Callable[..., Any] | None = None,
 ) -> Request:
-    """The request that builds a saved run again, at a `stage` of its curriculum."""
-    source, (factory, own_encoder) = Folder.open(run).config, live_objects(run)
-    config = open_config(config, source, with_env=not env)
+    """The request that builds an opened `config` again, at a `stage` of its curriculum."""
+    source, own_encoder = Folder.open(run).config, live_objects(run)[1]
     stages, args = config.curriculum, config.env_args
     if args in stages.values():  # otherwise the user has edited them
         args = stages.get(stage, args)
-    maker = env or (factory if config.env == NO_PATH else None) or config.env
-    env_spec = env_spec_for(maker, {**args, **(env_args or {})}, None if env else config.env_root)
+    env_spec = env_spec_for(env or config.env, {**args, **(env_args or {})}, config.script)
     changes = {
         "env": env_spec.name,
         "env_args": env_spec.args,
-        "env_root": env_spec.root,
         "device": device or config.device,
         "curriculum": stages | {stage: dict(env_spec.args)} if stages else {},
     }

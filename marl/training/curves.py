@@ -7,6 +7,7 @@ from marl.storage.archive import replacing
 from marl.storage.folder import Row
 
 UNPLOTTED = ("steps", "seconds", "episodes", "updates", "score", "eval_episodes", "random")
+UNPLOTTED += ("env_changes",)
 TITLES = {"return": "return in evaluation", "mean_return": "mean return over the trained agents"}
 MOST_PANELS, MOST_NAMED = 24, 8
 

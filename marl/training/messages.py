@@ -1,9 +1,10 @@
 """What a run says as it begins and ends."""
 
+from marl._utils import user_code
 from marl._utils.text import PLAIN_WIDTH, assignments, command, wrapped
 from marl.adapters.batches import assumptions
-from marl.adapters.spec import NO_PATH
 from marl.policies.saved import SavedPolicy
+from marl.storage.sources import named_code
 from marl.training.session import Session
 from marl.training.verdict import verdict
 
@@ -15,7 +16,7 @@ def introduction(session: Session) -> str:
     budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
     chosen = assignments(plan.chosen)
     lines = [wrapped(f"Chosen for you: {chosen}", PLAIN_WIDTH)] if chosen else []
-    env = session.request.name if config.env == NO_PATH else config.env
+    env = session.request.name if user_code.is_live(config.env) else config.env
     lines += assumptions(session.loop.batch)
     if config.steps and plan.run.warmup_steps >= config.steps:
         lines.append(
@@ -50,10 +51,9 @@ def conclusion(session: Session) -> str:
 
 
 def tip(function: str, session: Session) -> str:
-    """The command, or the call for a run whose factory or encoder no command could import."""
+    """The command, or the call for a run whose code no command could import."""
     config, path = session.config, session.folder.path
-    needs = ", env=YOUR_FACTORY" * (config.env == NO_PATH)
-    needs += f", encoder={config.encoder}" * bool(config.encoder)
-    if needs:
+    if config.encoder or any(map(user_code.is_live, named_code(config))):
+        needs = f", encoder={config.encoder}" if config.encoder else ""
         return f"marl.{function}({str(path)!r}{needs})"
     return command({"evaluate": "eval"}.get(function, function), path)

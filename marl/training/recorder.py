@@ -13,7 +13,7 @@ from marl.evaluation.matches import Match
 from marl.evaluation.scores import Scored, play_out, worlds_for
 from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy
-from marl.storage.archive import DamagedError, load_tree
+from marl.storage.archive import DamagedError
 from marl.storage.folder import Folder, Row
 from marl.training.curves import draw_curves
 from marl.training.loop import Loop
@@ -48,7 +48,9 @@ class Recorder:
             self.stage = player_factory.at(filmed)
         self.rows: list[Row] = []
         self.counted: dict[str, Any] = self._counts()
-        self.baseline: dict[str, Any] | None = None  # random play's `result` at a `yardstick`
+        self.baseline: dict[str, Any] | None = None  # random play's result
+        self.best_rank: list[float] | None = None  # until `calibrate` has scored it
+        self.env_changes = 0  # times that the environment has changed during the run
         # Errors that have stopped the run. Each changes the seed, or it could come back for ever.
         self.setbacks = 0
         self._evaluation_steps = 0
@@ -76,15 +78,25 @@ class Recorder:
         options = {"against": "random", "allowance": self.run.eval_step_budget}
         return self._play(snapshot, self.run.eval_episodes, 0, **options).means()
 
-    def random_score(self) -> dict[str, Any]:
-        """What random play gets in the seats that are being trained. It is measured once."""
-        if self.baseline is None:
-            run, allowance = self.run, self.run.eval_step_budget or self._least_steps()
-            options = {"against": run.opponent, "allowance": allowance, "stand_in": "random"}
-            episodes = max(run.eval_episodes, BASELINE_EPISODES)
-            result = self._play(self.loop.snapshot(), episodes, 0, **options).summary()
-            self.baseline = {"yardstick": self._yardstick(), "result": result}
-        return dict(self.baseline["result"])
+    def calibrate(self, folder: Folder) -> None:
+        """Scores random play, and any best snapshot so far, as this process will score the rest.
+
+        No score is taken over from an earlier process, in which the task may have been another.
+        """
+        run, path = self.run, folder.weights("best")
+        rank: list[float] = []
+        with suppress(DamagedError):
+            if self.judged and self.rows and self.best_rank is None and path.exists():
+                best = SavedPolicy.load(path, self.player_factory.encoder)
+                if (rank := _rank(self.evaluate(best))) != best.rank:
+                    folder.keep("best")
+                    best.rank, best.opponent = rank, run.opponent
+                    best.save(path)
+        self.best_rank = self.best_rank or rank
+        allowance = run.eval_step_budget or self._least_steps()
+        options = {"against": run.opponent, "allowance": allowance, "stand_in": "random"}
+        episodes = max(run.eval_episodes, BASELINE_EPISODES)
+        self.baseline = self._play(self.loop.snapshot(), episodes, 0, **options).summary()
 
     def fresh_score(
         self, snapshot: SavedPolicy, against: str | None, stand_in: str | None = None
@@ -105,9 +117,10 @@ class Recorder:
         run = self.run
         if self.judged:
             snapshot.opponent = run.opponent
-            snapshot.rank = [result[key] for key in ("win_rate", "mean_return") if key in result]
+            snapshot.rank = _rank(result)
         self.rows.append(row := self._row(result, snapshot, seconds))
-        if snapshot.rank >= self._rank_to_beat(folder):
+        if snapshot.rank >= (self.best_rank or []):
+            self.best_rank = snapshot.rank
             snapshot.save(folder.weights("best"))
         snapshot.save(folder.weights("last"))
         if run.snapshot_every and len(self.rows) % run.snapshot_every == 0:
@@ -120,19 +133,9 @@ class Recorder:
         """Saves the weights of a run that is stopped between evaluations."""
         snapshot = self.loop.snapshot()
         snapshot.save(folder.weights("last"))
-        if not self._rank_to_beat(folder):
+        unscored = self.best_rank == [] or not self.judged
+        if unscored or not folder.weights("best").exists():
             snapshot.save(folder.weights("best"))
-
-    def _rank_to_beat(self, folder: Folder) -> list[float]:
-        """From the file itself, which may be newer than the checkpoint that was resumed."""
-        with suppress(DamagedError):
-            if self.judged and folder.weights("best").exists():
-                best = load_tree(folder.weights("best"), arrays=False)
-                if [best["opponent"], best["env_args"]] == self._yardstick():
-                    return list(best["rank"])
-                if best["rank"]:  # it was the best at another task, and is about to be replaced
-                    folder.keep("best")
-        return []
 
     def draw(self, folder: Folder) -> None:
         if self.rows:
@@ -141,24 +144,18 @@ class Recorder:
     def state_dict(self) -> dict[str, Any]:
         return {
             "counted": self.counted,
-            "baseline": self.baseline,
+            "env_changes": self.env_changes,
             "setbacks": self.setbacks,
             "failures": self.failures.count,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.counted = state["rows"], state["counted"]
-        self.failures.count += state.get("failures", 0)
-        self.setbacks, baseline = state.get("setbacks", 0), state.get("baseline")
-        if baseline and baseline["yardstick"] == self._yardstick():
-            self.baseline = baseline
+        self.failures.count += state["failures"]
+        self.setbacks, self.env_changes = state["setbacks"], state.get("env_changes", 0)
 
     def _least_steps(self) -> int:
         return min(LEAST_STEPS, self.loop.plan.config.steps or LEAST_STEPS)
-
-    def _yardstick(self) -> list[Any]:
-        """Scores can be compared only while this stays the same."""
-        return [self.run.opponent, self.loop.plan.config.env_args]
 
     def _counts(self) -> dict[str, Any]:
         return {"episodes": self.loop.episodes, "return_sum": self.loop.return_sum.copy()}
@@ -176,11 +173,12 @@ class Recorder:
         row |= {
             key: result[key] for key in ("win_rate", "loss_rate", "mean_return") if key in result
         }
-        chance = self.baseline["result"] if self.baseline else {}
+        chance = self.baseline or {}
         row |= {
             f"random/{key}": chance[key] for key in ("win_rate", "mean_return") if key in chance
         }
         row |= {"failures": self.failures.count} if self.run.max_failures else {}
+        row |= {"env_changes": self.env_changes} if self.env_changes else {}
         row["eval_episodes"] = result["episodes"]
         row |= {f"return/{agent}": value for agent, value in result["returns"].items()}
         if episodes := loop.episodes - self.counted["episodes"]:
@@ -215,3 +213,7 @@ class Recorder:
         if "ipykernel" in sys.modules:
             notebook = sys.modules["IPython.display"]
             notebook.display(notebook.Video(str(path), embed=True))
+
+
+def _rank(result: dict[str, Any]) -> list[float]:
+    return [result[key] for key in ("win_rate", "mean_return") if key in result]

@@ -22,8 +22,6 @@ class Run:
     """
 
     folder: Path
-    # Live objects that a folder cannot hold, kept for later calls in the same process.
-    _factory: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
     _encoder: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
@@ -69,4 +67,4 @@ def open_run(run: str | PathLike[str]) -> Run:
     """
     folder = Folder.open(run)
     folder.read_config()  # which refuses a newer format
-    return Run(folder.path.absolute(), *live_objects(run))
+    return Run(folder.path.absolute(), live_objects(run)[1])

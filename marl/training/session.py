@@ -12,6 +12,7 @@ from marl.adapters.arguments import portable
 from marl.config.request import Request
 from marl.storage.config import Config
 from marl.storage.folder import Folder
+from marl.storage.sources import with_sources
 from marl.training.build import build
 from marl.training.callbacks import Callback, call
 from marl.training.display import Display
@@ -76,8 +77,8 @@ class Session:
         self.loop.load_state_dict(state["loop"])
         progress = state["progress"]
         self.seconds = self._saved_at = progress["seconds"]
-        self.stage = progress.get("stage", 0)
-        self.loop.clock.progress = progress.get("clock", 0.0)  # an evaluation may come first
+        self.stage = progress["stage"]
+        self.loop.clock.progress = progress["clock"]  # an evaluation may come first
         self.recorder.load_state_dict(state | progress)
 
     def close(self) -> None:
@@ -90,6 +91,9 @@ class Session:
         with timing_compilation() as compiling:
             while not (self.called_off or finished(self.config, self._progress())):
                 self.stop.check()
+                if self.recorder.baseline is None:
+                    with self.stop.interruptible():
+                        self.recorder.calibrate(self.folder)
                 share = self.config.share(self.loop.steps, self.seconds)
                 mark = self._mark(self.loop.steps, self.seconds)
                 # An evaluation that a stop cut short is due again when the run is resumed.
@@ -97,7 +101,8 @@ class Session:
                     self._evaluate()
                     evaluated = mark
                 else:
-                    self._prepare()
+                    if self._checkpoint_due():
+                        self._checkpoint()
                     start, compiled, self._whole = time.perf_counter(), compiling(), False
                     self.loop.advance(min(schedule.share(self.loop.steps, self.seconds), 1.0))
                     self.seconds += max(time.perf_counter() - start - (compiling() - compiled), 0)
@@ -105,14 +110,6 @@ class Session:
                 if due or time.monotonic() - shown > SHOW_EVERY:
                     shown = time.monotonic()
                     self.display.progress(share, self.loop.steps, self.seconds, self._score, due)
-
-    def _prepare(self) -> None:
-        """What may be due before a step: random play's score, or a checkpoint."""
-        if self.recorder.baseline is None:
-            with self.stop.interruptible():
-                self.recorder.random_score()
-        if self._checkpoint_due():
-            self._checkpoint()
 
     def _evaluate(self) -> None:
         snapshot = self.loop.snapshot()
@@ -158,8 +155,11 @@ class Session:
         request = Request(self.request.name, env_spec, config, encoder=self.request.encoder)
         self._build(request, self.folder, loop)
         self.stage, self.recorder.rows = stage, recorder.rows
+        self.recorder.env_changes = recorder.env_changes + 1
         self.recorder.failures.count += recorder.failures.count
         self.display.say(f"From step {self.loop.steps:,}, the environment has {env_args}")
+        self.folder.keep("best")
+        self.recorder.best_rank = []
         self.recorder.save_unjudged(self.folder)  # the files then describe the same agents
         self.folder.write_config(self.config)
         self._checkpoint()
@@ -171,7 +171,7 @@ class Session:
             loop, recorder, self.player_factory = build(request, players, stack, previous)
             self.request, self.loop, self.recorder = request, loop, recorder
             self._stack = stack.pop_all()
-        self.config, self.settings = loop.plan.config, loop.plan.run
+        self.config, self.settings = with_sources(loop.plan.config), loop.plan.run
         self._row_bytes = loop.plan.contents.row_bytes(loop.batch)
 
     def _save_after(self, error: BaseException) -> None:

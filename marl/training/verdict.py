@@ -37,7 +37,7 @@ def verdict(recorder: Recorder, snapshot: SavedPolicy) -> str:
         chance = recorder.fresh_score(snapshot, "random", stand_in="random")
         lines.append(f"Against random: {summary(ours)}")
     else:
-        chance = recorder.random_score()
+        chance = recorder.baseline or {}
     lines.append(f"Random play gets: {summary(chance)}")
     leads = [lead(ours, chance, key) for key in MEASURES if key in ours]
     if max(leads) <= 1:

@@ -1,11 +1,34 @@
 """Upgrades a run's `config.json`."""
 
+import os
 from typing import Any
 
+from marl._utils import user_code
 from marl.storage.upgrade.settings import upgrade_settings
+
+NO_PATH = "<no import path>"
+# Old formats do not say which settings were chosen. These are the ones that depend on the
+# algorithm, so a run that is repeated with another must not pass them on.
+OF_THE_ALGORITHM = {"twin_critics", "actor_delay", "target_noise", "epsilon", "greedy", "lr"}
+OF_THE_ALGORITHM |= {"num_envs", "replay_size"}
 
 
 def upgrade_config(tree: dict[str, Any], number: int) -> None:
     algo = tree.get("algo")
     algos = set(algo.values()) if isinstance(algo, dict) else {algo}
-    tree["settings"] = upgrade_settings(tree["settings"], algos, number)
+    tree["settings"] = settings = upgrade_settings(tree["settings"], algos, number)
+    if number < 3:
+        tree["auto"] = {
+            key: value
+            for key, value in settings.items()
+            if key.rpartition(".")[2] in OF_THE_ALGORITHM
+        }
+        env = tree.get("env", "")
+        if env == NO_PATH:
+            tree["env"] = f"{user_code.UNNAMED}the environment"
+        named = (user_code.split(x) for x in (env, *algos, *settings.values()) if type(x) is str)
+        tree["code"] = {name[0]: {} for name in named if name and name[0].endswith(".py")}
+        if root := tree.pop("env_root", None):
+            package = env.partition(":")[0].partition(".")[0]
+            for name in (package, f"{package}.py"):
+                tree["code"][os.path.join(root, name)] = {"module": package}
