@@ -1,0 +1,12 @@
+from ._utils.errors import MarlError as MarlError
+from ._utils.errors import RunError as RunError
+from .cli.scenario import Scenario as Scenario
+from .config.check import check as check
+from .evaluation.scores import evaluate as evaluate
+from .policies.acting import load as load
+from .policies.export import export as export
+from .studies.api import compare as compare
+from .studies.tuning import tune as tune
+from .training.api import resume as resume
+from .training.api import train as train
+from .training.run import open_run as open_run
