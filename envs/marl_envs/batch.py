@@ -95,6 +95,8 @@ class Step:
         afterstates: By group that offers them, a row for each legal move of each acting agent.
         shaping: Extra rewards of this call that help training, as float32 `[world, slot]`, or None
             if the environment has none. They are not in `rewards`, and never count in a score.
+        info: By name, the numbers in this call's infos, such as a cost, as float32 `[world, slot]`.
+            0 where an agent reported none.
     """
 
     observations: dict[str, Array]
@@ -110,6 +112,7 @@ class Step:
     # `np.nonzero(masks[group] & acting[:, group.slots, None])`.
     afterstates: dict[str, Array] = field(default_factory=dict)
     shaping: Array | None = None
+    info: dict[str, Array] = field(default_factory=dict)
     # Bool [world]: it broke down and was rebuilt. It is `done`, but no agent of it has ended.
     failed: Array = field(init=False)
 
@@ -221,6 +224,13 @@ class Batch(ABC):
 
         `actions` is `{group: array [world, agent, ...]}`. Those of other agents are ignored.
         """
+
+    def keep_info(self, keys: Sequence[str]) -> None:
+        """Makes sure that every step has `keys` in its `info`."""
+        for key in keys:
+            if key not in self.now.info:
+                known = ", ".join(self.now.info) or "none"
+                raise ValueError(f"the environment's info has no number {key!r}; it has {known}")
 
     def send(self, actions: Actions) -> None:
         """Begins a step. Leave `now` and `actions` alone until `recv` has finished it."""

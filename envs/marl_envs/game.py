@@ -120,8 +120,8 @@ class Game(Batch, Generic[A]):
         """Plays `self.actions`, which are legal, in `worlds` (indices).
 
         It writes observations, masks, `acting` and `self.stats`, and sets `rewards`,
-        `shaping`, `terminated` and `truncated`, which start at zero. A world where nobody acts is
-        done. Any other worlds are given to `begin` next.
+        `shaping`, `info`, `terminated` and `truncated`, which start at zero. A world where nobody
+        acts is done. Any other worlds are given to `begin` next.
         """
 
     def afterstates(self) -> dict[str, Array]:
@@ -176,6 +176,7 @@ class Game(Batch, Generic[A]):
         del shown["failed"]  # a game never fails
         shown |= {f"observations.{k}": v for k, v in self.now.observations.items()}
         shown |= {f"masks.{k}": v for k, v in self.now.masks.items()}
+        shown |= {f"info.{k}": v for k, v in self.now.info.items()}
         found = {f"now.{k}": v for k, v in shown.items()} | {"now.stats": self.stats}
         for name, array in self.arrays.items():  # records by field, which any format can hold
             fields = {f"{name}.{field}": array[field] for field in array.dtype.names or ()}
@@ -185,7 +186,7 @@ class Game(Batch, Generic[A]):
     def _play(self) -> Step:
         now = self.now
         now.first[:] = now.done
-        for outcome in now.rewards, now.shaping, now.terminated, now.truncated:
+        for outcome in now.rewards, now.shaping, now.terminated, now.truncated, *now.info.values():
             if outcome is not None:
                 outcome.fill(0)
         fresh = now.first.nonzero()[0]

@@ -129,6 +129,7 @@ class _View:
         for agent, info in infos.items():
             group, seat = self._seats[agent]
             slot = group.slots.start + seat
+            info |= {name: float(values[0, slot]) for name, values in step.info.items()}
             if step.shaping is not None:
                 info["shaping"] = float(step.shaping[0, slot])
             if step.terminated[0, slot] or step.truncated[0, slot]:
