@@ -17,7 +17,7 @@ from marl_envs.batch import Array
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import board
 from marl_envs.settlers.env import Settlers
-from marl_envs.settlers.outlook import blocked
+from marl_envs.settlers.features.measures import blocked
 from marl_envs.settlers.position import ROLLING
 
 ID = "marl/settlers-v0"
@@ -47,7 +47,7 @@ def play(run: str, games: int, habit: Habit, **arguments: object) -> Array:
 
 def levels(run: str, games: int) -> None:
     medium, easy = f"{ID}:medium", f"{ID}:easy"
-    for player, rival, arguments in (
+    for player, opponent, arguments in (
         (run, medium, {}),
         (run, "scripted", {}),
         (run, medium, {"players": 3}),
@@ -56,8 +56,12 @@ def levels(run: str, games: int) -> None:
         (easy, medium, {}),
         (easy, "scripted", {}),
     ):
-        result = marl.evaluate(player, games, rival, env_args=arguments | {"player_counts": None})
-        print(f"{player} against {rival} {arguments or ''}: {result['win_rate']:.1%}", flush=True)
+        result = marl.evaluate(
+            player, games, opponent, env_args=arguments | {"player_counts": None}
+        )
+        print(
+            f"{player} against {opponent} {arguments or ''}: {result['win_rate']:.1%}", flush=True
+        )
 
 
 def trading(run: str, games: int) -> None:

@@ -21,7 +21,7 @@ _LIFTED = -2  # marks a road that the trail under way has used
 
 @kernel
 def measure_road(p: Position, seat: int) -> int:
-    """The most roads in a trail that uses none twice and passes no rival's building."""
+    """The most roads in a trail that uses none twice and passes no opponent's building."""
     walls = p.occupied & ~p.built[seat]
     odd = 0  # the set of corners where one or three of the roads meet
     for edge in range(EDGES):

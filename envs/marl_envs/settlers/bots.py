@@ -23,7 +23,15 @@ from marl_envs.settlers.board import (
     WINNING_POINTS,
     pop,
 )
-from marl_envs.settlers.outlook import ME, blocked, foresee, novelty, port_gain, shortfall, spots
+from marl_envs.settlers.features.measures import (
+    ME,
+    blocked,
+    foresee,
+    novelty,
+    port_gain,
+    shortfall,
+    spots,
+)
 from marl_envs.settlers.position import (
     STEALING,
     Position,
@@ -45,9 +53,9 @@ HELD_CARD = np.array([2.0, 2.0, 1.5, 1.8, 0.0, 4.5])  # by kind; the last is one
 FREE_ROAD, RESOURCE_CARD, OVER_SEVEN = 1.2, 0.4, 0.6
 GOAL = np.array([1.5, 8.0, 9.0, 2.5])  # by build: what holding its whole cost is worth
 PER_MISSING_CARD, PER_TRADE = 0.6, 0.75  # the share of that which is left
-OWN_BLOCKED_PIP, RIVAL_BLOCKED_PIP, RIVAL_POINT = 0.6, 0.04, 1.0
+OWN_BLOCKED_PIP, OPPONENT_BLOCKED_PIP, OPPONENT_POINT = 0.6, 0.04, 1.0
 DEAL_MARGIN, PARTNER_POINT = 0.1, 0.02
-EMBARGO = 8  # it does not trade with a rival who shows this many points
+EMBARGO = 8  # it does not trade with an opponent who shows this many points
 
 
 @kernel
@@ -69,21 +77,21 @@ def choose(sights: Array, offers: Array, masks: Array, scratch: Array, chosen: A
                 copy(before, after)
                 foresee(after, action)
                 score = _haggle(after, offers[row], action) if action >= act.ACTIONS else 0.0
-                score += _score(after, before.mover) + _score_rivals(after, action)
+                score += _score(after, before.mover) + _score_opponents(after, action)
                 if score > best:
                     best, chosen[row] = score, action
 
 
 @kernel
 def _haggle(p: Position, offer: OfferSight, action: int) -> float:
-    """Plays a move of the talks as if it ended in a deal, and scores what that gives a rival."""
+    """Plays a move of the talks as if it ended in a deal, and scores what the partner gets."""
     foresee_deal(p, offer, action)
     if action == act.REFUSE or action == act.WITHDRAW:
         return 0.0
-    rival, cards = partner(p, action), 0
+    opponent, cards = partner(p, action), 0
     for resource in range(RESOURCES):
         cards += gain(offer, action, resource)
-    shown = public_points(p, rival) if rival != ME else 0
+    shown = public_points(p, opponent) if opponent != ME else 0
     if shown >= EMBARGO or (action == act.ACCEPT and cards < 0):
         return -WIN
     return -DEAL_MARGIN - PARTNER_POINT * shown
@@ -101,10 +109,10 @@ def _score(p: Position, me: int) -> float:
         score += HELD_CARD[card] * p.cards[ME, card]
     score += KNIGHT_PLAYED * p.played[ME, KNIGHT]
     score += FREE_ROAD * p.free_roads
-    rivals_road = MIN_LONGEST_ROAD - 1
+    opponents_road = MIN_LONGEST_ROAD - 1
     for seat in range(1, p.players):
-        rivals_road = max(rivals_road, p.road_length[seat])
-    score += ROAD_STEP * min(p.road_length[ME], rivals_road + 2)
+        opponents_road = max(opponents_road, p.road_length[seat])
+    score += ROAD_STEP * min(p.road_length[ME], opponents_road + 2)
     here, near, far = spots(p, me)
     outlook = 0.0
     for distance, corners in enumerate((here, near, far)):
@@ -144,12 +152,12 @@ def _score_hand(p: Position, me: int, has_spot: bool) -> float:
 
 
 @kernel
-def _score_rivals(p: Position, action: int) -> float:
+def _score_opponents(p: Position, action: int) -> float:
     """Blocking and robbing are worth more against whoever is ahead."""
     score = theft = 0.0
     for seat in range(1, p.players):
         shown = public_points(p, seat)
-        score += RIVAL_BLOCKED_PIP * shown * blocked(p, seat) - RIVAL_POINT * shown
+        score += OPPONENT_BLOCKED_PIP * shown * blocked(p, seat) - OPPONENT_POINT * shown
         if action == act.STEAL + seat - 1 or (p.phase == STEALING and can_be_robbed(p, seat)):
             theft = max(theft, 1 + 0.1 * shown + 0.01 * hand_size(p, seat))
     return score + theft

@@ -12,14 +12,15 @@ from pydantic import Field, field_validator, model_validator
 
 from marl_envs.batch import Array, Group, Step
 from marl_envs.game import Arguments, Game
-from marl_envs.settlers import bots, extras, log, notation, play
+from marl_envs.settlers import bots, log, notation, play
 from marl_envs.settlers.actions import ACTIONS, NAMES, OFFER, OFFER_DRAFT
 from marl_envs.settlers.board import MAX_OFFERS, SEATS
-from marl_envs.settlers.features import FEATURE, FEATURES, describe_moves
-from marl_envs.settlers.hunches import HUNCHES
+from marl_envs.settlers.features import extra
+from marl_envs.settlers.features.basic import FEATURE, FEATURES, describe_moves
+from marl_envs.settlers.features.building_plans import PLANS
+from marl_envs.settlers.features.hidden_cards import BELIEFS
 from marl_envs.settlers.ledger import LEDGER
 from marl_envs.settlers.position import MAIN, OVER, POSITION, Position
-from marl_envs.settlers.prospects import PROSPECTS
 from marl_envs.settlers.records import as_records
 from marl_envs.settlers.sight import HIGHEST, SIGHT
 from marl_envs.settlers.trading import OFFER_HIGHEST, OFFER_SIGHT, TALKS, Talks, can_pay
@@ -95,7 +96,7 @@ class Settlers(Game[SettlersArguments]):
             opening, _ = self._read(arguments.position, np.random.default_rng(0))
             if opening["phase"] == OVER or opening["turns"] >= arguments.max_turns:
                 raise ValueError("position: that game is already over")
-        self._rows = np.zeros((0, FEATURES + extras.EXTRAS * self._extended), np.float32)
+        self._rows = np.zeros((0, FEATURES + extra.EXTRAS * self._extended), np.float32)
 
     @property
     def positions(self) -> Array:
@@ -163,10 +164,10 @@ class Settlers(Game[SettlersArguments]):
         rows, seen = self._rows[:moves], self.now.observations[GROUP]
         plain = as_records(rows[:, :FEATURES], FEATURE)
         if self._extended:
-            scratch = np.zeros(3, POSITION), np.zeros(2, PROSPECTS), np.zeros(2, HUNCHES)
+            scratch = np.zeros(3, POSITION), np.zeros(2, PLANS), np.zeros(2, BELIEFS)
             known = _sights(seen), _offers(seen), self.ledgers
-            more = as_records(rows[:, FEATURES:], extras.EXTRA)
-            extras.describe_moves(*known, masks, movers, scratch, plain, more)
+            more = as_records(rows[:, FEATURES:], extra.EXTRA)
+            extra.describe_moves(*known, masks, movers, scratch, plain, more)
         else:
             describe_moves(_sights(seen), masks, movers, np.zeros(2, POSITION), plain)
         return {GROUP: rows}

@@ -1,7 +1,7 @@
 """Card counting: what each player can work out about the others' cards from what they have seen.
 
 Every card that changes hands is shown to the table, except a stolen one, which only the thief and
-the victim see. So a rival's hand is some cards that are `known`, and a `guess` at the rest.
+the victim see. So an opponent's hand is some cards that are `known`, and a `guess` at the rest.
 """
 
 from typing import Any, TypeAlias

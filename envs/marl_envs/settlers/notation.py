@@ -117,9 +117,9 @@ def write_talks(p: Position, talks: Talks) -> dict[str, Any]:
     """The keys that this turn's trade between players adds, if there has been any."""
     written: dict[str, Any] = {"offers_made": int(talks["made"])} if talks["made"] else {}
     if talks["open"]:
-        rivals = np.roll(np.arange(p["players"]), -p["turn"])[1:]
+        opponents = np.roll(np.arange(p["players"]), -p["turn"])[1:]
         answered = (p["mover"] - p["turn"] - 1) % p["players"]
-        answers = talks["accepted"][rivals[:answered]].astype(bool).tolist()
+        answers = talks["accepted"][opponents[:answered]].astype(bool).tolist()
         written["offer"] = write_terms(talks["terms"]) | {"answers": answers}
     return written
 
@@ -282,7 +282,7 @@ def _read_talks(written: _Written, p: Position) -> Talks:
         require(p["phase"] == MAIN, "an offer is open only in the phase main")
         talks["open"], talks["terms"] = True, read_terms(offer.give, offer.ask)
         require(can_pay(p, written.turn, talks["terms"], 1), "the offerer lacks the cards")
-        require(len(offer.answers) < p["players"], "the offer has more answers than rivals")
+        require(len(offer.answers) < p["players"], "the offer has more answers than opponents")
         for offset, accepted in enumerate(offer.answers, 1):
             seat = (written.turn + offset) % p["players"]
             able = can_pay(p, seat, talks["terms"], -1)

@@ -1,4 +1,4 @@
-"""Trade between players: an offer, each rival's answer, and the offerer's choice of partner.
+"""Trade between players: an offer, each opponent's answer, and the offerer's choice of partner.
 
 The terms of an offer are what it would do to the offerer's hand: a count for each resource,
 negative for the cards given and positive for those asked for.
@@ -44,7 +44,7 @@ OfferSight: TypeAlias = Any
 
 @kernel
 def can_pay(p: Position, seat: int, terms: Array, side: int) -> bool:
-    """Whether a seat holds its part of `terms`. `side` is 1 for the offerer, -1 for a rival."""
+    """Whether a seat holds its part of `terms`. `side` is 1 for the offerer, -1 for an opponent."""
     enough = True
     for resource in range(RESOURCES):
         enough &= p.hand[seat, resource] + side * terms[resource] >= 0
@@ -67,7 +67,7 @@ def mark_offers(p: Position, talks: Talks, mask: Array) -> None:
 def mark_answers(p: Position, talks: Talks, mask: Array) -> None:
     """Sets the only legal moves while an offer is open.
 
-    A rival who lacks the cards is asked like any other, since skipping them would show that.
+    An opponent who lacks the cards is asked like any other, since skipping them would show that.
     """
     if p.mover != p.turn:
         mask[act.ACCEPT], mask[act.REFUSE] = can_pay(p, p.mover, talks.terms, -1), True
@@ -148,7 +148,7 @@ def gain(seen: OfferSight, action: int, resource: int) -> int:
 
 @kernel
 def partner(p: Position, action: int) -> int:
-    """The rival with whom `action` trades in a rebuilt position, or 0 if it names none."""
+    """The opponent with whom `action` trades in a rebuilt position, or 0 if it names none."""
     if act.KIND[action] == act.DEAL:
         return 1 + action - act.DEAL
     return int(p.turn) if action == act.ACCEPT else 0
@@ -157,8 +157,8 @@ def partner(p: Position, action: int) -> int:
 @kernel
 def foresee_deal(p: Position, seen: OfferSight, action: int) -> None:
     """Changes a rebuilt position as if `action` ended in a deal."""
-    rival = partner(p, action)
+    opponent = partner(p, action)
     for resource in range(RESOURCES):
         cards = gain(seen, action, resource)
         p.hand[0, resource] += cards
-        p.hand[rival, UNSEEN] -= cards if rival else 0
+        p.hand[opponent, UNSEEN] -= cards if opponent else 0

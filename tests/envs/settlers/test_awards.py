@@ -86,8 +86,11 @@ def test_a_ring_cut_once_is_still_six_long():
     ("mine", "theirs", "holder"), [(1, 0, None), (2, 2, 0), (2, 3, 1), (3, 3, 0)]
 )
 def test_the_largest_army_takes_three_knights_and_more_than_the_holder(mine, theirs, holder):
-    me, rival = {"cards": {"knight": 1}, "played": {"knight": mine}}, {"played": {"knight": theirs}}
-    start = position(me, rival, largest_army=1 if theirs >= 3 else None)
+    me, opponent = (
+        {"cards": {"knight": 1}, "played": {"knight": mine}},
+        {"played": {"knight": theirs}},
+    )
+    start = position(me, opponent, largest_army=1 if theirs >= 3 else None)
     assert Table(start).play("play knight")["largest_army"] == holder
 
 

@@ -67,8 +67,8 @@ def test_year_of_plenty_takes_two_that_the_bank_has():
 
 
 def test_monopoly_takes_one_resource_from_everyone():
-    rivals = {"hand": {"ore": 2, "wood": 1}}, {"hand": {"ore": 3}}
-    table = Table(position({"cards": {"monopoly": 1}, "hand": {"ore": 1}}, *rivals))
+    opponents = {"hand": {"ore": 2, "wood": 1}}, {"hand": {"ore": 3}}
+    table = Table(position({"cards": {"monopoly": 1}, "hand": {"ore": 1}}, *opponents))
     table.play("play monopoly on ore")
     assert [table[seat]["hand"] for seat in range(3)] == [{"ore": 6}, {"wood": 1}, {}]
 

@@ -80,9 +80,9 @@ def test_a_settlement_needs_a_road_and_a_gap():
     assert table.legal("settlement") == actions("settlement", "desert SE")
 
 
-def test_a_road_joins_its_own_and_cannot_pass_a_rival():
-    rival = {"settlements": ["desert SE"], "roads": ["desert SE"]}
-    table = Table(position({"hand": RICH, "roads": sides("desert", "NE E")}, rival))
+def test_a_road_joins_its_own_and_cannot_pass_an_opponent():
+    opponent = {"settlements": ["desert SE"], "roads": ["desert SE"]}
+    table = Table(position({"hand": RICH, "roads": sides("desert", "NE E")}, opponent))
     inland = actions("road", "desert NW", "wood5 W", "wood5 SE")
     assert table.legal("road") == inland | actions("road", "ore8 NE", "ore8 SE", "wool10 NE")
 

@@ -7,7 +7,7 @@ import pytest
 from envs.settlers.players import with_bots
 from envs.settlers.table import ID, Table, action, position, sides
 from marl_envs import make_batch
-from marl_envs.settlers.features import FEATURE
+from marl_envs.settlers.features.basic import FEATURE
 from marl_envs.settlers.sight import BANK_IN_SIGHT, HIGHEST, SIGHT
 
 
@@ -29,18 +29,18 @@ def redeal(piles, rng):
 
 
 def reshuffle(written, mover, rng):
-    """Deals again the rivals' cards, the deck, and all of the bank that is out of sight."""
+    """Deals again the opponents' cards, the deck, and all of the bank that is out of sight."""
     players = written["players"]
-    rivals = [player for seat, player in enumerate(players) if seat != mover]
+    opponents = [player for seat, player in enumerate(players) if seat != mover]
     buried = {
         resource: max(0, 19 - BANK_IN_SIGHT - sum(p["hand"].get(resource, 0) for p in players))
         for resource in ("wood", "brick", "wool", "grain", "ore")
     }
-    *hands, _ = redeal([rival["hand"] for rival in rivals] + [buried], rng)
+    *hands, _ = redeal([opponent["hand"] for opponent in opponents] + [buried], rng)
     deck = {name: written["deck"].count(name) for name in written["deck"]}
-    *cards, deck = redeal([rival["cards"] for rival in rivals] + [deck], rng)
-    for rival, hand, held in zip(rivals, hands, cards, strict=True):
-        rival["hand"], rival["cards"] = hand, held
+    *cards, deck = redeal([opponent["cards"] for opponent in opponents] + [deck], rng)
+    for opponent, hand, held in zip(opponents, hands, cards, strict=True):
+        opponent["hand"], opponent["cards"] = hand, held
     written["deck"] = rng.permutation(
         [n for n, count in deck.items() for _ in range(count)]
     ).tolist()
@@ -143,7 +143,7 @@ def test_afterstates_stop_before_chance():
     buying = after(table, "buy card")
     assert buying["drawing_card"] and buying["drawing_point"] == pytest.approx(5 / 24)
     assert (buying["cards"] * 2).tolist() == [1, 0, 0, 0, 0]
-    assert after(table.play("play knight"), "robber to ore4")["rival_blocked"].sum() * 8 == 3
+    assert after(table.play("play knight"), "robber to ore4")["opponent_blocked"].sum() * 8 == 3
     assert not after(table, "robber to wool2")["stealing"]
     theft = after(table.play("robber to ore4"), "steal from seat +1")
     assert theft["stealing"] and theft["victim_hand"] == 0.5 and theft["hand"].sum() * 4 == 3

@@ -14,8 +14,8 @@ from marl.policies.saved import SavedPolicy
 from marl_envs import make_batch
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import BANK, MAX_OFFERS, RESOURCES
-from marl_envs.settlers.extras import EXTRA
-from marl_envs.settlers.features import FEATURE, FEATURES
+from marl_envs.settlers.features.basic import FEATURE, FEATURES
+from marl_envs.settlers.features.extra import EXTRA
 from marl_envs.settlers.sight import SIGHT
 from marl_envs.settlers.trading import OFFER_SIGHT
 
@@ -55,7 +55,7 @@ def test_an_offer_goes_round_the_table_and_the_offerer_picks_a_partner():
     assert game.mover == 0 and "end turn" in game.names()
 
 
-def test_a_rival_without_the_cards_is_asked_but_can_only_refuse():
+def test_an_opponent_without_the_cards_is_asked_but_can_only_refuse():
     game = table().play("offer 1 wool for grain")
     assert game.mover == 1 and game.names() == {"refuse offer"}
     game.play("refuse offer", "accept offer", "withdraw offer")

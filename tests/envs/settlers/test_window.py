@@ -122,7 +122,7 @@ def test_a_key_shows_the_policys_favourite_moves():
     assert (human.picture() == plain).all()
 
 
-def test_rivals_cards_are_hidden_from_a_player_but_not_from_a_spectator():
+def test_opponents_cards_are_hidden_from_a_player_but_not_from_a_spectator():
     def picture(resource, card, seat):
         thief, victim = {"cards": {card: 1}}, {"hand": {resource: 2}}
         start = position({}, thief, victim, turn=1, phase="steal", dice=[3, 4], robber="brick9")

@@ -34,7 +34,7 @@ def draw_question(canvas: Canvas, p: Position, talks: Talks, lit: Set[Target]) -
 
 
 def draw_answers(canvas: Canvas, p: Position, talks: Talks) -> None:
-    """The human's own offer, and what each rival has said so far."""
+    """The human's own offer, and what each opponent has said so far."""
     _frame(canvas, LOG, "Your offer")
     _draw_terms(canvas, talks["terms"])
     answered = (p["mover"] - p["turn"] - 1) % p["players"]

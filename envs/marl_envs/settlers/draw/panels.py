@@ -20,7 +20,7 @@ LOG_ROWS = 12
 
 
 def draw_player(canvas: Canvas, p: Position, seat: int, viewer: int | None) -> None:
-    """A seat's public figures, and its cards unless a rival is looking during the game."""
+    """A seat's public figures, and its cards unless an opponent is looking during the game."""
     left, top, width, height = box = BOXES[Target("player", seat)]
     hand, cards = p["hand"][seat], p["cards"][seat]
     hidden = viewer not in (None, seat) and p["phase"] != OVER

@@ -36,7 +36,7 @@ from marl_envs.settlers.board import (
     WINNING_POINTS,
     pop,
 )
-from marl_envs.settlers.outlook import (
+from marl_envs.settlers.features.measures import (
     ME,
     blocked,
     expected_monopoly,
@@ -62,7 +62,7 @@ from marl_envs.settlers.position import (
 from marl_envs.settlers.records import copy, zero
 from marl_envs.settlers.sight import rebuild
 
-BUILDS, RIVALS, REACH = len(COSTS), SEATS - 1, 3
+BUILDS, OPPONENTS, REACH = len(COSTS), SEATS - 1, 3
 
 FEATURE = np.dtype(
     [
@@ -127,15 +127,15 @@ FEATURE = np.dtype(
         # What the move earns under `build_reward`
         ("built_pips", "f4"),
         ("built_other", "f4"),
-        # The rivals, strongest first
-        ("rival_points", "f4", RIVALS),
-        ("rival_production", "f4", RIVALS),
-        ("rival_blocked", "f4", RIVALS),
-        ("rival_hand", "f4", RIVALS),
-        ("rival_cards", "f4", RIVALS),
-        ("rival_road_length", "f4", RIVALS),
-        ("rival_knights", "f4", RIVALS),
-        ("rival_spots", "f4", RIVALS),
+        # The opponents, strongest first
+        ("opponent_points", "f4", OPPONENTS),
+        ("opponent_production", "f4", OPPONENTS),
+        ("opponent_blocked", "f4", OPPONENTS),
+        ("opponent_hand", "f4", OPPONENTS),
+        ("opponent_cards", "f4", OPPONENTS),
+        ("opponent_road_length", "f4", OPPONENTS),
+        ("opponent_knights", "f4", OPPONENTS),
+        ("opponent_spots", "f4", OPPONENTS),
     ]
 )
 FEATURES = FEATURE.itemsize // 4
@@ -153,7 +153,7 @@ def describe_moves(sights: Array, masks: Array, movers: Array, scratch: Array, r
     for world in range(len(movers)):
         mover = movers[world]
         rebuild(sights[world, mover], before)
-        rank_rivals(before, ranks)
+        rank_opponents(before, ranks)
         unbuilt = -1  # the first row of a move that builds nothing
         for action in range(act.ACTIONS):
             if masks[world, mover, action]:
@@ -171,8 +171,8 @@ def describe_moves(sights: Array, masks: Array, movers: Array, scratch: Array, r
 
 
 @kernel
-def rank_rivals(p: Position, ranks: Array) -> None:
-    """Orders the rivals by points, then production, so that where they sit does not matter."""
+def rank_opponents(p: Position, ranks: Array) -> None:
+    """Orders the opponents by points, then production, so that where they sit does not matter."""
     for seat in range(1, p.players):
         ranks[seat] = 0
         strength = public_points(p, seat), total_production(p, seat)
@@ -184,18 +184,18 @@ def rank_rivals(p: Position, ranks: Array) -> None:
 @kernel
 def describe_pieces(p: Position, me: int, ranks: Array, f: Features) -> None:
     """The features that depend only on what is built."""
-    zero(f)  # for the rivals that a smaller game lacks
+    zero(f)  # for the opponents that a smaller game lacks
     _describe_production(p, f)
-    rivals_reach, rivals_road = 0, MIN_LONGEST_ROAD - 1
+    opponents_reach, opponents_road = 0, MIN_LONGEST_ROAD - 1
     for seat in range(1, p.players):
         here, near, _ = spots(p, seat)
-        rivals_reach |= here | near
-        rivals_road = max(rivals_road, p.road_length[seat])
-        f.rival_spots[ranks[seat]] = 0.5 * (here != 0) + 0.5 * (here | near != 0)
-        f.rival_production[ranks[seat]] = total_production(p, seat) / 40
-        f.rival_road_length[ranks[seat]] = p.road_length[seat] / 10
+        opponents_reach |= here | near
+        opponents_road = max(opponents_road, p.road_length[seat])
+        f.opponent_spots[ranks[seat]] = 0.5 * (here != 0) + 0.5 * (here | near != 0)
+        f.opponent_production[ranks[seat]] = total_production(p, seat) / 40
+        f.opponent_road_length[ranks[seat]] = p.road_length[seat] / 10
     for distance, corners in enumerate(spots(p, me)):
-        _describe_spots(p, corners, corners & rivals_reach, distance, f)
+        _describe_spots(p, corners, corners & opponents_reach, distance, f)
     corners, best = p.built[ME], 0
     while corners:
         corner, corners = pop(corners)
@@ -207,7 +207,7 @@ def describe_pieces(p: Position, me: int, ranks: Array, f: Features) -> None:
     f.has_room[SETTLEMENT] = p.settlements[ME] < MAX_SETTLEMENTS and f.spots[0] > 0
     f.has_room[CITY] = p.cities[ME] < MAX_CITIES and p.settlements[ME] > 0
     f.road_length, f.longest_road = p.road_length[ME] / 10, p.longest_road == ME
-    f.road_gap = max(-4, min(4, p.road_length[ME] - rivals_road)) / 4
+    f.road_gap = max(-4, min(4, p.road_length[ME] - opponents_road)) / 4
 
 
 @kernel
@@ -265,18 +265,18 @@ def _describe_spots(p: Position, corners: int, contested: int, distance: int, f:
 def describe_cards(p: Position, me: int, ranks: Array, f: Features) -> None:
     """The features that depend on the cards and the robber."""
     my_turn = p.turn == ME
-    rivals_points, rivals_army = 0, MIN_LARGEST_ARMY - 1
+    opponents_points, opponents_army = 0, MIN_LARGEST_ARMY - 1
     for seat in range(1, p.players):
         rank, shown = ranks[seat], public_points(p, seat)
-        rivals_points = max(rivals_points, shown)
-        rivals_army = max(rivals_army, p.played[seat, KNIGHT])
-        f.rival_points[rank], f.rival_blocked[rank] = shown / 8, blocked(p, seat) / 8
-        f.rival_hand[rank] = min(hand_size(p, seat), 15) / 10
-        f.rival_cards[rank] = min(card_count(p, seat), 8) / 4
-        f.rival_knights[rank] = p.played[seat, KNIGHT] / 4
+        opponents_points = max(opponents_points, shown)
+        opponents_army = max(opponents_army, p.played[seat, KNIGHT])
+        f.opponent_points[rank], f.opponent_blocked[rank] = shown / 8, blocked(p, seat) / 8
+        f.opponent_hand[rank] = min(hand_size(p, seat), 15) / 10
+        f.opponent_cards[rank] = min(card_count(p, seat), 8) / 4
+        f.opponent_knights[rank] = p.played[seat, KNIGHT] / 4
     score, lost, size = min(points(p, me), WINNING_POINTS), blocked(p, me), hand_size(p, me)
     f.points, f.nearly_won, f.won = score / 8, max(0, score - 6) / 3, score == WINNING_POINTS
-    f.lead, f.round = (score - rivals_points) / 5, min(p.turns // p.players, 40) / 20
+    f.lead, f.round = (score - opponents_points) / 5, min(p.turns // p.players, 40) / 20
     f.blocked, f.hand_size = lost / 8, min(size, 20) / 10
     f.at_risk = min(size // 2, 10) / 5 if size > SAFE_HAND and not my_turn else 0
     for resource in range(RESOURCES):
@@ -294,7 +294,7 @@ def describe_cards(p: Position, me: int, ranks: Array, f: Features) -> None:
         playable |= card != VICTORY_POINT and p.cards[ME, card] > p.new_cards[card]
     f.playable_card = playable and my_turn and not p.card_played
     f.knights, f.largest_army = p.played[ME, KNIGHT] / 4, p.largest_army == ME
-    f.army_gap = max(-3, min(3, p.played[ME, KNIGHT] - rivals_army)) / 3
+    f.army_gap = max(-3, min(3, p.played[ME, KNIGHT] - opponents_army)) / 3
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The extra afterstate features: counted cards, plans for the island, and more of each rival.
+"""The extra afterstate features: counted cards, plans for the island, and more of each opponent.
 
 They follow the plain features in each row, so a policy that knows only those can sit at the same
 table. They are worked out from the mover's observation and the mover's own page of the ledger.
@@ -11,17 +11,36 @@ import numpy as np
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 from marl_envs.settlers import actions as act
-from marl_envs.settlers import board, features
+from marl_envs.settlers import board
 from marl_envs.settlers.board import CARD, CITY, NOBODY, RESOURCES, ROAD, SEATS, SETTLEMENT, pop
-from marl_envs.settlers.features import BUILDS, RIVALS
-from marl_envs.settlers.hunches import (
-    Hunches,
+from marl_envs.settlers.features import basic
+from marl_envs.settlers.features.basic import BUILDS, OPPONENTS
+from marl_envs.settlers.features.building_plans import (
+    FAR,
+    PLANNED,
+    Plans,
+    extend_trail,
+    foresee_setup,
+    plan_settlement,
+    roads_to_award,
+    rolls_until,
+    survey_opponent,
+)
+from marl_envs.settlers.features.hidden_cards import (
+    Beliefs,
     expect_cards,
-    form_hunches,
+    form_beliefs,
     points_in_reach,
     victim_of,
 )
-from marl_envs.settlers.outlook import ME, blocked, foresee, port_gain, spots, total_production
+from marl_envs.settlers.features.measures import (
+    ME,
+    blocked,
+    foresee,
+    port_gain,
+    spots,
+    total_production,
+)
 from marl_envs.settlers.position import (
     ROLLING,
     SETUP_ROAD,
@@ -29,17 +48,6 @@ from marl_envs.settlers.position import (
     hand_size,
     points,
     public_points,
-)
-from marl_envs.settlers.prospects import (
-    FAR,
-    PLANNED,
-    Prospects,
-    extend_trail,
-    foresee_setup,
-    plan_settlement,
-    roads_to_award,
-    rolls_until,
-    survey_rival,
 )
 from marl_envs.settlers.records import copy, zero
 from marl_envs.settlers.sight import rebuild
@@ -51,18 +59,18 @@ EXTRA = np.dtype(
         # The mover's next two settlements. In the set-up, the first is the one still to place
         ("plan_yields", "f4", (PLANNED, RESOURCES)),
         ("plan_nearness", "f4", PLANNED),
-        ("plan_lead", "f4", PLANNED),  # how many more roads the nearest rival needs
+        ("plan_lead", "f4", PLANNED),  # how many more roads the nearest opponent needs
         ("plan_port", "f4", PLANNED),
         ("plan_build_rate", "f4", BUILDS),  # once the first is built
-        ("safe_spots", "f4"),  # those that the mover is nearer to than any rival
+        ("safe_spots", "f4"),  # those that the mover is nearer to than any opponent
         ("safe_pips", "f4"),
         ("exposure", "f4"),  # the most that the robber could block
         # The awards
         ("trail_gain", "f4", FAR - 1),  # from one, two and three more roads
         ("road_award_nearness", "f4"),
-        ("trail_lead", "f4"),  # over the best rival's, if both built two more roads
+        ("trail_lead", "f4"),  # over the best opponent's, if both built two more roads
         ("road_award_danger", "f4"),
-        ("army_lead", "f4"),  # with the knights in hand, and those that rivals may hold
+        ("army_lead", "f4"),  # with the knights in hand, and those that opponents may hold
         # The hand
         ("soon", "f4", BUILDS + 1),  # each build, then the planned settlement with its roads
         ("points_in_reach", "f4"),  # this turn, or on the next if this one is over
@@ -72,29 +80,29 @@ EXTRA = np.dtype(
         ("idle_knight", "f4"),  # the turn ends under the robber, with a knight in hand
         ("card_before_roll", "f4"),
         # Counted cards
-        ("rivals_hold", "f4", RESOURCES),
+        ("opponents_hold", "f4", RESOURCES),
         ("counted_take", "f4"),
         ("monopoly_in_hand", "f4"),  # the most that one would take now
         ("loot", "f4", RESOURCES),  # the chance that a theft brings each
-        # The rivals together, each weighted by their threat
+        # The opponents together, each weighted by their threat
         ("expected_lead", "f4"),
-        ("top_rival", "f4"),
+        ("top_opponent", "f4"),
         ("threat_blocked", "f4"),
         ("threat_robbed", "f4"),
         ("threat_soon", "f4"),
         ("threat_spot", "f4"),
-        # The rivals, strongest first
-        ("rival_threat", "f4", RIVALS),
-        ("rival_hidden_points", "f4", RIVALS),
-        ("rival_waits", "f4", RIVALS),  # turns before theirs
-        ("rival_soon", "f4", (RIVALS, 3)),  # a settlement, a city, a card
-        ("rival_spot", "f4", RIVALS),
-        ("rival_settlements", "f4", RIVALS),
-        ("rival_awards", "f4", (RIVALS, 2)),
+        # The opponents, strongest first
+        ("opponent_threat", "f4", OPPONENTS),
+        ("opponent_hidden_points", "f4", OPPONENTS),
+        ("opponent_waits", "f4", OPPONENTS),  # turns before theirs
+        ("opponent_soon", "f4", (OPPONENTS, 3)),  # a settlement, a city, a card
+        ("opponent_spot", "f4", OPPONENTS),
+        ("opponent_settlements", "f4", OPPONENTS),
+        ("opponent_awards", "f4", (OPPONENTS, 2)),
         # Trade between players. Without it these are zero
         ("offers_left", "f4"),
         ("offering", "f4"),
-        ("offer_stock", "f4"),  # the share of what is asked that some rival seems to hold
+        ("offer_stock", "f4"),  # the share of what is asked that some opponent seems to hold
         ("accepting", "f4"),
         ("cards_gained", "f4"),
         ("partner_threat", "f4"),
@@ -119,44 +127,44 @@ def describe_moves(
 ) -> None:
     """Fills `rows` and `extras` for each mover's legal moves.
 
-    `scratch` is room for three positions, two sets of prospects and two of hunches.
+    `scratch` is room for three positions, two sets of plans and two of beliefs.
     """
     before, after, planned = scratch[0][0], scratch[0][1], scratch[0][2]
-    counted, hunches = scratch[2][0], scratch[2][1]
+    counted, beliefs = scratch[2][0], scratch[2][1]
     ranks = np.empty(SEATS, np.int64)
     row = 0
     for world in range(len(movers)):
         mover = movers[world]
         offer = offers[world, mover]
         rebuild(sights[world, mover], before)
-        features.rank_rivals(before, ranks)
-        form_hunches(before, ledgers[world], mover, counted)
+        basic.rank_opponents(before, ranks)
+        form_beliefs(before, ledgers[world], mover, counted)
         me, unbuilt = before.mover, -1  # the first row of a move that builds nothing
         for action in range(masks.shape[-1]):
             if not masks[world, mover, action]:
                 continue
             copy(before, after)
-            copy(counted, hunches)
+            copy(counted, beliefs)
             foresee(after, action)
             if action >= act.ACTIONS:
                 foresee_deal(after, offer, action)
-            expect_cards(before, after, offer, action, hunches)
+            expect_cards(before, after, offer, action, beliefs)
             builds = ROAD <= act.BUYS[action] <= CITY
-            f, x, prospects = rows[row], extras[row], scratch[1][np.int64(builds)]
+            f, x, plans = rows[row], extras[row], scratch[1][np.int64(builds)]
             if builds or unbuilt < 0:
-                features.describe_pieces(after, me, ranks, f)
-                _describe_island(after, me, planned, hunches, ranks, prospects, x)
+                basic.describe_pieces(after, me, ranks, f)
+                _describe_island(after, me, planned, beliefs, ranks, plans, x)
             else:
                 copy(rows[unbuilt], f)
                 copy(extras[unbuilt], x)
             if builds or unbuilt < 0 or action >= act.ACCEPT or act.PLAYS[action] == board.MONOPOLY:
-                _describe_rivals(after, hunches, ranks, prospects, x)
+                _describe_opponents(after, beliefs, ranks, plans, x)
             unbuilt = row if unbuilt < 0 and not builds else unbuilt
-            features.describe_cards(after, me, ranks, f)
-            features.describe_pending(after, action, f)
-            _describe_hand(after, me, hunches, prospects, x)
-            _describe_threats(after, me, hunches, ranks, x)
-            _describe_pending(after, offer, action, hunches, x)
+            basic.describe_cards(after, me, ranks, f)
+            basic.describe_pending(after, action, f)
+            _describe_hand(after, me, beliefs, plans, x)
+            _describe_threats(after, me, beliefs, ranks, x)
+            _describe_pending(after, offer, action, beliefs, x)
             row += 1
 
 
@@ -165,24 +173,24 @@ def _describe_island(
     p: Position,
     me: int,
     planned: Position,
-    hunches: Hunches,
+    beliefs: Beliefs,
     ranks: Array,
-    prospects: Prospects,
+    plans: Plans,
     x: Extras,
 ) -> None:
     """The features that depend only on what is built. `planned` is room for a position."""
     zero(x)
-    zero(prospects)
+    zero(plans)
     x.few_players[0], x.few_players[1] = p.players == 2, p.players == 3
     for seat in range(1, p.players):
-        x.rival_spot[ranks[seat]] = survey_rival(p, seat, prospects) / 15
-        x.threat_spot += hunches.threat[seat] * x.rival_spot[ranks[seat]]
-        x.rival_settlements[ranks[seat]] = p.settlements[seat] / board.MAX_SETTLEMENTS
+        x.opponent_spot[ranks[seat]] = survey_opponent(p, seat, plans) / 15
+        x.threat_spot += beliefs.threat[seat] * x.opponent_spot[ranks[seat]]
+        x.opponent_settlements[ranks[seat]] = p.settlements[seat] / board.MAX_SETTLEMENTS
     copy(p, planned)
-    first = foresee_setup(planned, prospects)
+    first = foresee_setup(planned, plans)
     contested = 0
     for roads, corners in enumerate(spots(p, me)):
-        contested |= prospects.rival_reach[roads]
+        contested |= plans.opponent_reach[roads]
         corners &= ~contested & ~planned.crowded
         while corners:
             corner, corners = pop(corners)
@@ -190,10 +198,10 @@ def _describe_island(
             x.safe_pips += 0.7**roads * p.pips[corner] / 20
     for index in range(PLANNED):
         if index >= first:
-            plan_settlement(planned, prospects, index)
-        _describe_plan(p, prospects, index, x)
+            plan_settlement(planned, plans, index)
+        _describe_plan(p, plans, index, x)
         for build in range(BUILDS if index == 0 else 0):
-            x.plan_build_rate[build] = features.build_rate(planned, build) / 6
+            x.plan_build_rate[build] = basic.build_rate(planned, build) / 6
     for tile in range(board.TILES):
         corners, pips = board.TILE_SET[tile] & p.built[ME], 0
         while corners:
@@ -201,72 +209,72 @@ def _describe_island(
             pips += p.building[corner] * board.PIPS[p.number[tile]]
         x.exposure = max(x.exposure, pips / 15)
     if p.phase > SETUP_ROAD:
-        _describe_road_race(p, me, prospects, x)
+        _describe_road_race(p, me, plans, x)
 
 
 @kernel
-def _describe_plan(p: Position, prospects: Prospects, index: int, x: Extras) -> None:
-    corner, roads = prospects.spot[index], prospects.spot_roads[index]
+def _describe_plan(p: Position, plans: Plans, index: int, x: Extras) -> None:
+    corner, roads = plans.spot[index], plans.spot_roads[index]
     if corner == NOBODY:
         return
     for resource in range(RESOURCES):
         x.plan_yields[index, resource] = p.yields[corner, resource] / 5
-    rivals_roads = 0
-    while rivals_roads < FAR - 1 and not prospects.rival_reach[rivals_roads] >> corner & 1:
-        rivals_roads += 1
-    x.plan_nearness[index], x.plan_lead[index] = 1 - roads / FAR, (rivals_roads - roads) / 3
+    opponents_roads = 0
+    while opponents_roads < FAR - 1 and not plans.opponent_reach[opponents_roads] >> corner & 1:
+        opponents_roads += 1
+    x.plan_nearness[index], x.plan_lead[index] = 1 - roads / FAR, (opponents_roads - roads) / 3
     x.plan_port[index] = port_gain(p, corner) / 3
 
 
 @kernel
-def _describe_road_race(p: Position, me: int, prospects: Prospects, x: Extras) -> None:
+def _describe_road_race(p: Position, me: int, plans: Plans, x: Extras) -> None:
     challenger = 1
     for seat in range(2, p.players):
         challenger = seat if p.road_length[seat] > p.road_length[challenger] else challenger
-    extend_trail(p, challenger, prospects)
-    theirs = prospects.trail[2]
+    extend_trail(p, challenger, plans)
+    theirs = plans.trail[2]
     if p.longest_road == ME:
-        x.road_award_danger = 1 - roads_to_award(p, challenger, prospects) / FAR
-    extend_trail(p, me, prospects)
+        x.road_award_danger = 1 - roads_to_award(p, challenger, plans) / FAR
+    extend_trail(p, me, plans)
     for roads in range(1, FAR):
-        x.trail_gain[roads - 1] = (prospects.trail[roads] - p.road_length[ME]) / 4
-    x.trail_lead = max(-5, min(5, prospects.trail[2] - theirs)) / 4
-    prospects.award_roads = FAR if p.longest_road == ME else roads_to_award(p, me, prospects)
-    x.road_award_nearness = 1 - prospects.award_roads / FAR
+        x.trail_gain[roads - 1] = (plans.trail[roads] - p.road_length[ME]) / 4
+    x.trail_lead = max(-5, min(5, plans.trail[2] - theirs)) / 4
+    plans.award_roads = FAR if p.longest_road == ME else roads_to_award(p, me, plans)
+    x.road_award_nearness = 1 - plans.award_roads / FAR
 
 
 @kernel
-def _soon(p: Position, seat: int, hunches: Hunches, build: int, roads: int) -> float:
+def _soon(p: Position, seat: int, beliefs: Beliefs, build: int, roads: int) -> float:
     """1 for a build that is paid for, and a half for one that is eight rolls away."""
-    return 8 / (8 + rolls_until(p, seat, hunches.hands, build, roads)) if roads < FAR else 0.0
+    return 8 / (8 + rolls_until(p, seat, beliefs.hands, build, roads)) if roads < FAR else 0.0
 
 
 @kernel
-def _describe_rivals(
-    p: Position, hunches: Hunches, ranks: Array, prospects: Prospects, x: Extras
+def _describe_opponents(
+    p: Position, beliefs: Beliefs, ranks: Array, plans: Plans, x: Extras
 ) -> None:
-    """The features that depend on the rivals' hands."""
+    """The features that depend on the opponents' hands."""
     x.threat_soon = 0
     for seat in range(1, p.players):
-        settlement = _soon(p, seat, hunches, SETTLEMENT, prospects.rival_roads[seat])
+        settlement = _soon(p, seat, beliefs, SETTLEMENT, plans.opponent_roads[seat])
         settlement *= p.settlements[seat] < board.MAX_SETTLEMENTS
-        city = _soon(p, seat, hunches, CITY, 0) * (p.settlements[seat] > 0)
-        x.rival_soon[ranks[seat], 0], x.rival_soon[ranks[seat], 1] = settlement, city
-        x.rival_soon[ranks[seat], 2] = _soon(p, seat, hunches, CARD, 0)
-        x.threat_soon += hunches.threat[seat] * max(settlement, city)
+        city = _soon(p, seat, beliefs, CITY, 0) * (p.settlements[seat] > 0)
+        x.opponent_soon[ranks[seat], 0], x.opponent_soon[ranks[seat], 1] = settlement, city
+        x.opponent_soon[ranks[seat], 2] = _soon(p, seat, beliefs, CARD, 0)
+        x.threat_soon += beliefs.threat[seat] * max(settlement, city)
     for resource in range(RESOURCES):
-        x.rivals_hold[resource] = 0
+        x.opponents_hold[resource] = 0
         for seat in range(1, p.players):
-            x.rivals_hold[resource] += hunches.hands[seat, resource] / 6
+            x.opponents_hold[resource] += beliefs.hands[seat, resource] / 6
 
 
 @kernel
-def _describe_hand(p: Position, me: int, hunches: Hunches, prospects: Prospects, x: Extras) -> None:
+def _describe_hand(p: Position, me: int, beliefs: Beliefs, plans: Plans, x: Extras) -> None:
     my_turn, knights = p.turn == ME, p.cards[ME, board.KNIGHT]
     for build in range(BUILDS):
-        x.soon[build] = _soon(p, me, hunches, build, 0)
-    x.soon[BUILDS] = _soon(p, me, hunches, SETTLEMENT, prospects.spot_roads[0])
-    more = points_in_reach(p, hunches, prospects)
+        x.soon[build] = _soon(p, me, beliefs, build, 0)
+    x.soon[BUILDS] = _soon(p, me, beliefs, SETTLEMENT, plans.spot_roads[0])
+    more = points_in_reach(p, beliefs, plans)
     wins = points(p, me) + more >= board.WINNING_POINTS
     x.points_in_reach = more / 2
     x.win_in_reach, x.win_next_turn = wins and my_turn, wins and not my_turn
@@ -275,39 +283,39 @@ def _describe_hand(p: Position, me: int, hunches: Hunches, prospects: Prospects,
     x.card_before_roll = my_turn and p.card_played and p.phase == ROLLING
     x.monopoly_in_hand = 0
     for resource in range(RESOURCES if p.cards[ME, board.MONOPOLY] else 0):
-        x.monopoly_in_hand = max(x.monopoly_in_hand, x.rivals_hold[resource])
+        x.monopoly_in_hand = max(x.monopoly_in_hand, x.opponents_hold[resource])
 
 
 @kernel
-def _describe_threats(p: Position, me: int, hunches: Hunches, ranks: Array, x: Extras) -> None:
+def _describe_threats(p: Position, me: int, beliefs: Beliefs, ranks: Array, x: Extras) -> None:
     top = army = x.threat_blocked = 0.0
     for seat in range(1, p.players):
-        rank, hidden = ranks[seat], hunches.hidden_points[seat]
-        x.rival_threat[rank], x.rival_hidden_points[rank] = hunches.threat[seat], hidden / 2
-        x.rival_waits[rank] = (seat - p.turn + p.players * (seat < p.turn)) / 3
-        x.rival_awards[rank, 0] = p.longest_road == seat
-        x.rival_awards[rank, 1] = p.largest_army == seat
+        rank, hidden = ranks[seat], beliefs.hidden_points[seat]
+        x.opponent_threat[rank], x.opponent_hidden_points[rank] = beliefs.threat[seat], hidden / 2
+        x.opponent_waits[rank] = (seat - p.turn + p.players * (seat < p.turn)) / 3
+        x.opponent_awards[rank, 0] = p.longest_road == seat
+        x.opponent_awards[rank, 1] = p.largest_army == seat
         x.threat_blocked += (
-            4 * hunches.threat[seat] * blocked(p, seat) / (total_production(p, seat) + 5)
+            4 * beliefs.threat[seat] * blocked(p, seat) / (total_production(p, seat) + 5)
         )
         top = max(top, public_points(p, seat) + hidden)
-        army = max(army, p.played[seat, board.KNIGHT] + hunches.hidden_knights[seat])
-    x.expected_lead, x.top_rival = (points(p, me) - top) / 5, max(0, top - 6) / 3
+        army = max(army, p.played[seat, board.KNIGHT] + beliefs.hidden_knights[seat])
+    x.expected_lead, x.top_opponent = (points(p, me) - top) / 5, max(0, top - 6) / 3
     lead = p.played[ME, board.KNIGHT] + p.cards[ME, board.KNIGHT] - army
     x.army_lead = max(-3, min(3, lead)) / 3
 
 
 @kernel
 def _describe_pending(
-    p: Position, offer: OfferSight, action: int, hunches: Hunches, x: Extras
+    p: Position, offer: OfferSight, action: int, beliefs: Beliefs, x: Extras
 ) -> None:
     """What the move has set in motion."""
-    kind, victim = act.KIND[action], victim_of(p, action, hunches)
-    x.counted_take, x.threat_robbed = min(hunches.take, 15) / 5, hunches.threat[victim]
+    kind, victim = act.KIND[action], victim_of(p, action, beliefs)
+    x.counted_take, x.threat_robbed = min(beliefs.take, 15) / 5, beliefs.threat[victim]
     x.cards_gained = 0
     for resource in range(RESOURCES):
-        x.loot[resource] = hunches.loot[resource]
+        x.loot[resource] = beliefs.loot[resource]
         x.cards_gained += gain(offer, action, resource)
     x.offering, x.accepting = kind == act.OFFER or kind == act.OFFER_DRAFT, kind == act.ACCEPT
     x.offers_left = (offer.offers_left - x.offering) / board.MAX_OFFERS * (p.turn == ME)
-    x.offer_stock, x.partner_threat = hunches.stock, hunches.threat[partner(p, action)]
+    x.offer_stock, x.partner_threat = beliefs.stock, beliefs.threat[partner(p, action)]

@@ -23,19 +23,23 @@ from marl_envs.settlers.board import (
     SEATS,
     pop,
 )
-from marl_envs.settlers.outlook import ME, novelty, port_gain, spots, spread
+from marl_envs.settlers.features.measures import ME, novelty, port_gain, spots, spread
 from marl_envs.settlers.position import SETUP_ROAD, Position, network, put_building
 
 PLANNED = 2  # settlements that the plan looks ahead
 FAR = 4  # roads; a spot or an award that needs so many counts as out of reach
 ROAD_IN_PIPS = 3.0  # how much better a spot must be, to be worth one more road
 
-PROSPECTS = np.dtype(
+PLANS = np.dtype(
     [
         ("spot", "i8", PLANNED),  # the mover's next settlements, or NOBODY
         ("spot_roads", "i8", PLANNED),  # the roads that each needs
-        ("rival_roads", "i8", SEATS),  # the roads that a rival needs for their best spot
-        ("rival_reach", "i8", FAR - 1),  # the sets of spots that a rival reaches in 0, 1, 2 roads
+        ("opponent_roads", "i8", SEATS),  # the roads that an opponent needs for their best spot
+        (
+            "opponent_reach",
+            "i8",
+            FAR - 1,
+        ),  # the sets of spots that an opponent reaches in 0, 1, 2 roads
         ("trail", "i8", FAR),  # a seat's longest trail after 0, 1, 2 and 3 more roads
         ("award_roads", "i8"),  # those that would win the mover the longest road
         # Room for `extend_trail` to work in, by corner
@@ -44,8 +48,8 @@ PROSPECTS = np.dtype(
     ],
     align=True,
 )
-Prospects: TypeAlias = Any
-"""A record of the dtype `PROSPECTS`."""
+Plans: TypeAlias = Any
+"""A record of the dtype `PLANS`."""
 
 _ACROSS = EDGE_CORNERS[CORNER_EDGES].sum(-1) - np.arange(CORNERS)[:, None]  # each edge's far end
 
@@ -57,16 +61,16 @@ def worth(p: Position, corner: int) -> float:
 
 
 @kernel
-def foresee_setup(p: Position, prospects: Prospects) -> int:
-    """Plays out the set-up, with rivals who take the most pips. Counts the spots it planned."""
+def foresee_setup(p: Position, plans: Plans) -> int:
+    """Plays out the set-up, with opponents who take the most pips. Counts the spots it planned."""
     placed = 0
     for seat in range(p.players):
         placed += p.settlements[seat]
     mine = 2 * p.players - placed if p.settlements[ME] == 1 else -1
     for pick in range(placed, 2 * p.players if p.phase <= SETUP_ROAD else 0):
         if pick == mine:
-            prospects.spot[0], prospects.spot_roads[0] = _best_spot(p, ~p.crowded)[0], 0
-            put_building(p, ME, prospects.spot[0])
+            plans.spot[0], plans.spot_roads[0] = _best_spot(p, ~p.crowded)[0], 0
+            put_building(p, ME, plans.spot[0])
         else:
             best = 0
             for corner in range(CORNERS):
@@ -76,9 +80,9 @@ def foresee_setup(p: Position, prospects: Prospects) -> int:
 
 
 @kernel
-def plan_settlement(p: Position, prospects: Prospects, index: int) -> None:
+def plan_settlement(p: Position, plans: Plans, index: int) -> None:
     """Picks the mover's next spot, and settles it in `p`."""
-    prospects.spot[index], prospects.spot_roads[index], best = NOBODY, FAR, -np.inf
+    plans.spot[index], plans.spot_roads[index], best = NOBODY, FAR, -np.inf
     reached = frontier = network(p, ME)
     for roads in range(min(FAR, MAX_ROADS - p.roads[ME] + 1)):
         if roads:
@@ -86,10 +90,10 @@ def plan_settlement(p: Position, prospects: Prospects, index: int) -> None:
             reached |= frontier
         corner, pips = _best_spot(p, frontier & ~p.crowded)
         if pips - ROAD_IN_PIPS * roads > best:
-            prospects.spot[index], prospects.spot_roads[index] = corner, roads
+            plans.spot[index], plans.spot_roads[index] = corner, roads
             best = pips - ROAD_IN_PIPS * roads
-    if prospects.spot[index] != NOBODY:
-        put_building(p, ME, prospects.spot[index])
+    if plans.spot[index] != NOBODY:
+        put_building(p, ME, plans.spot[index])
 
 
 @kernel
@@ -105,21 +109,21 @@ def _best_spot(p: Position, corners: int) -> tuple[int, float]:
 
 
 @kernel
-def survey_rival(p: Position, seat: int, prospects: Prospects) -> float:
-    """Notes where a rival could settle. Gives their best spot's pips, less its roads."""
-    best, prospects.rival_roads[seat] = 0.0, FAR
+def survey_opponent(p: Position, seat: int, plans: Plans) -> float:
+    """Notes where an opponent could settle. Gives their best spot's pips, less its roads."""
+    best, plans.opponent_roads[seat] = 0.0, FAR
     for roads, corners in enumerate(spots(p, seat)):
-        prospects.rival_reach[roads] |= corners
+        plans.opponent_reach[roads] |= corners
         while corners:
             corner, corners = pop(corners)
             pips = p.pips[corner] + ROAD_IN_PIPS * (FAR - 1 - roads)
             if pips > best:
-                best, prospects.rival_roads[seat] = pips, roads
+                best, plans.opponent_roads[seat] = pips, roads
     return best
 
 
 @kernel
-def extend_trail(p: Position, seat: int, prospects: Prospects) -> None:
+def extend_trail(p: Position, seat: int, plans: Plans) -> None:
     """Fills `trail`, by adding roads to one end of a trail, or between two separate networks.
 
     Closing a loop could sometimes do better, so the lengths are certain but may be too low.
@@ -128,9 +132,9 @@ def extend_trail(p: Position, seat: int, prospects: Prospects) -> None:
     rest = corners
     while rest:
         corner, rest = pop(rest)
-        prospects.ending[corner], prospects.joined[corner] = _walk(p, seat, corner, walls)
+        plans.ending[corner], plans.joined[corner] = _walk(p, seat, corner, walls)
     for roads in range(FAR):
-        prospects.trail[roads] = p.road_length[seat]
+        plans.trail[roads] = p.road_length[seat]
     rest = corners
     while rest:
         start, rest = pop(rest)
@@ -141,12 +145,12 @@ def extend_trail(p: Position, seat: int, prospects: Prospects) -> None:
             beyond, met = 0, frontier & corners
             while met:
                 corner, met = pop(met)
-                apart = prospects.joined[corner] & prospects.joined[start] & ~walls == 0
-                beyond = max(beyond, prospects.ending[corner] * apart)
-            length = prospects.ending[start] + roads + beyond if frontier else 0
-            prospects.trail[roads] = max(prospects.trail[roads], length)
+                apart = plans.joined[corner] & plans.joined[start] & ~walls == 0
+                beyond = max(beyond, plans.ending[corner] * apart)
+            length = plans.ending[start] + roads + beyond if frontier else 0
+            plans.trail[roads] = max(plans.trail[roads], length)
     for roads in range(1, FAR):
-        prospects.trail[roads] = max(prospects.trail[roads], prospects.trail[roads - 1])
+        plans.trail[roads] = max(plans.trail[roads], plans.trail[roads - 1])
 
 
 @kernel
@@ -187,13 +191,13 @@ def _step_out(p: Position, corners: int) -> int:
 
 
 @kernel
-def roads_to_award(p: Position, seat: int, prospects: Prospects) -> int:
+def roads_to_award(p: Position, seat: int, plans: Plans) -> int:
     """After `extend_trail`: the new roads that would make a seat's the longest, or `FAR`."""
     record = MIN_LONGEST_ROAD - 1
     for other in range(p.players):
         record = max(record, p.road_length[other] * (other != seat))
     for roads in range(1, FAR):
-        if prospects.trail[roads] > record:
+        if plans.trail[roads] > record:
             return roads
     return FAR
 

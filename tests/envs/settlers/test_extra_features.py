@@ -10,10 +10,10 @@ from envs.settlers.table import ID, Table, action, position, sides
 from marl_envs import make_batch
 from marl_envs.settlers import board
 from marl_envs.settlers.awards import measure_road
-from marl_envs.settlers.extras import EXTRA
-from marl_envs.settlers.features import FEATURES
+from marl_envs.settlers.features.basic import FEATURES
+from marl_envs.settlers.features.building_plans import PLANS, extend_trail
+from marl_envs.settlers.features.extra import EXTRA
 from marl_envs.settlers.position import POSITION, network, put_road
-from marl_envs.settlers.prospects import PROSPECTS, extend_trail
 
 RESOURCES = board.RESOURCES
 
@@ -109,7 +109,7 @@ def test_a_monopoly_counts_the_cards_that_were_seen_to_arrive():
 def test_a_card_that_is_held_back_looks_like_a_victory_point():
     table = Table(position({}, {"cards": {"knight": 1}}, turn=1), extra_features=True)
     table.play("end turn").roll(2).play("end turn")
-    hidden = after(table, "roll")["rival_hidden_points"].max() * 2
+    hidden = after(table, "roll")["opponent_hidden_points"].max() * 2
     assert hidden == pytest.approx(0.2 / (0.2 + 0.25 * 0.8))
 
 
@@ -156,11 +156,11 @@ def test_the_trails_foreseen_can_all_be_built_and_are_nearly_always_the_longest(
     game.reset()
     for _ in range(220):
         game.step({"player": with_bots(game, rng)})
-    prospects, gaps = np.zeros(1, PROSPECTS)[0], []
+    plans, gaps = np.zeros(1, PLANS)[0], []
     for p in game.positions:
         for seat in range(3):
-            extend_trail(p, seat, prospects)
-            gaps += [longest_after(p, seat, n) - prospects["trail"][n] for n in (1, 2)]
+            extend_trail(p, seat, plans)
+            gaps += [longest_after(p, seat, n) - plans["trail"][n] for n in (1, 2)]
     assert min(gaps) == 0 and np.mean(np.equal(gaps, 0)) > 0.85
 
 
