@@ -83,7 +83,7 @@ def trading(run: str, games: int) -> None:
         actions = scores.argmax(1)
         for world in np.flatnonzero(mine & (act.KIND[actions] == act.OFFER)):
             offer = actions[world] - act.OFFER
-            terms = act.OFFER_TERMS[offer]
+            terms = act.TERMS[offer]
             game.talks[world]["terms"] = terms + (terms > 0)
             game.talks[world]["tried"] |= 1 << offer
             game.now.masks["player"][world, movers[world], act.OFFER_DRAFT] = True

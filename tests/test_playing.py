@@ -110,7 +110,7 @@ def play_settlers(hands, until):
         wanted = legal[match.scene.advice()[legal].argmax()]
         hands.click(*paths_to(wanted, match.seat, len(game.agents))[0])
         if act.KIND[wanted] == act.OFFER:
-            count, given, asked = act.OFFERS[wanted - act.OFFER].tolist()
+            count, given, _, asked = act.STANDARD[wanted - act.OFFER].tolist()
             hands.click(*[Target("give", given)] * count, Target("ask", asked), SEND)
         assert match.steps > steps
 

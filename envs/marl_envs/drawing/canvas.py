@@ -5,11 +5,12 @@ from functools import cache
 from importlib.util import find_spec
 from math import hypot
 from pathlib import Path
+from typing import Any
 
 import pygame
+from numpy.typing import NDArray
 
-from marl_envs.batch import Array
-
+Array = NDArray[Any]
 Colour = tuple[int, int, int]
 Point = Sequence[float] | Array
 Box = tuple[float, float, float, float]  # left, top, width, height

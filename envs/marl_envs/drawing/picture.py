@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import pygame
 
-from marl_envs.batch import Array
-from marl_envs.drawing.canvas import Canvas
+from marl_envs.drawing.canvas import Array, Canvas
 from marl_envs.drawing.scene import Scene
 
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pygame
 
-from marl_envs.batch import Array
-from marl_envs.drawing.canvas import Canvas, Colour
+from marl_envs.drawing.canvas import Array, Canvas, Colour
 
 
 class Result(NamedTuple):

@@ -1,17 +1,15 @@
 """An orchard seen from above."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING
 
 import pygame
 
 from marl_envs.batch import Array
 from marl_envs.drawing.canvas import BACKGROUND, INK, Canvas, blend
 from marl_envs.drawing.grid import GridScene
+from marl_envs.drawing.scene import Result
 from marl_envs.foraging import rules
-
-if TYPE_CHECKING:
-    from marl_envs.foraging.env import Foraging
+from marl_envs.foraging.env import Foraging
 
 GRASS = (38, 74, 56), (43, 82, 61)
 APPLE, LEAF, STALK = (214, 58, 62), (126, 196, 92), (150, 108, 70)
@@ -25,15 +23,15 @@ KEYS = {
 
 
 class ForagingScene(GridScene):
-    def __init__(self, game: "Foraging") -> None:
+    def __init__(self, game: Foraging) -> None:
         super().__init__(game.arguments.size, game.arguments.size)
         self.game = game
 
     def draw(self, canvas: Canvas) -> None:
         game = self.game
         episode, agents = game.arrays["episodes"][0], game.arrays["agents"][0]
-        share = episode["collected"] / max(episode["supply"], 1)
-        self.heading(canvas, f"{share:.0%} collected", episode["tick"], game.arguments.max_cycles)
+        words = f"{self._collected():.0%} collected"
+        self.heading(canvas, words, episode["tick"], game.arguments.max_cycles)
         watchers = agents if self.seat is None else agents[[self.seat]]
         for y, x in self.cells():
             lit = (abs(watchers[:, : rules.LEVEL] - (y, x)) <= game.sight).all(axis=1).any()
@@ -49,6 +47,15 @@ class ForagingScene(GridScene):
 
     def action(self, held: Set[int]) -> int:
         return next((action for key, action in KEYS.items() if key in held), rules.WAIT)
+
+    def result(self) -> Result | None:
+        if not self.game.now.done[0]:
+            return None
+        return Result(f"{self._collected():.0%} of the food collected", self._collected())
+
+    def _collected(self) -> float:
+        episode = self.game.arrays["episodes"][0]
+        return float(episode["collected"] / max(episode["supply"], 1))
 
     def _in_view(self) -> tuple[Array, list[int]]:
         """The items, and the agents by seat, that the human's agent observes, or else all."""

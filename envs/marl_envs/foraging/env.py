@@ -1,7 +1,5 @@
 """Level-based foraging as a batch of worlds."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field
@@ -10,9 +8,6 @@ from marl_envs.batch import Array, Group
 from marl_envs.entities import Layout, Part
 from marl_envs.foraging import bots, rules
 from marl_envs.game import Arguments, Game
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
 
 class ForagingArguments(Arguments):
@@ -87,11 +82,6 @@ class Foraging(Game[ForagingArguments]):
         lost = actions == bots.LOST
         actions[lost] = self.rng.integers(rules.UP, rules.LOAD, lost.sum())
         return actions
-
-    def scene(self) -> "Scene":
-        from marl_envs.foraging.draw import ForagingScene
-
-        return ForagingScene(self)
 
     def _fields(self) -> tuple[Array, Array, Array, int, int]:
         arrays = self.arrays

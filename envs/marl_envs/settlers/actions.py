@@ -23,11 +23,13 @@ from marl_envs.settlers.board import (
 
 PAIRS = np.array(list(combinations_with_replacement(range(RESOURCES), 2)))
 SWAPS = np.array(list(permutations(range(RESOURCES), 2)))  # what is given, what is taken
-# The standard offers to other players: how many are given, of what, for one of what.
-OFFERS = np.array([(count, *swap) for count in (1, 2) for swap in SWAPS])
+# Standard terms: how many cards are given, of what, and how many are asked for, of what.
+STANDARD = np.array([(n, a, m, b) for n, m in ((1, 1), (2, 1), (1, 2)) for a, b in SWAPS])
 _one_of = np.eye(RESOURCES, dtype=np.int8)
-OFFER_TERMS = _one_of[OFFERS[:, 2]] - OFFERS[:, :1] * _one_of[OFFERS[:, 1]]
+TERMS = STANDARD[:, 2:3] * _one_of[STANDARD[:, 3]] - STANDARD[:, :1] * _one_of[STANDARD[:, 1]]
+OFFERS = 2 * len(SWAPS)  # those that ask for one card; only a counter-offer may ask for two
 
+_standard = [(n, RESOURCE_NAMES[a], m, RESOURCE_NAMES[b]) for n, a, m, b in STANDARD]
 _corners = ["{},{},{} {}".format(*place) for place in CORNER_PLACES]
 _edges = ["{},{},{} {}".format(*place) for place in EDGE_PLACES]
 NAMES: list[str] = []
@@ -60,12 +62,16 @@ MOVE_ROBBER = _kind(*("robber to {},{},{}".format(*cube) for cube in CUBES))
 STEAL = _kind(*(f"steal from seat +{offset}" for offset in range(1, SEATS)))
 ACTIONS = len(NAMES)  # in a game without trade between players
 
-OFFER = _kind(*(f"offer {n} {RESOURCE_NAMES[a]} for {RESOURCE_NAMES[b]}" for n, a, b in OFFERS))
+OFFER = _kind(*(f"offer {n} {a} for {b}" for n, a, _, b in _standard[:OFFERS]))
 OFFER_DRAFT = _kind("offer draft")
 ACCEPT = _kind("accept offer")
 REFUSE = _kind("refuse offer")
 DEAL = _kind(*(f"deal with seat +{offset}" for offset in range(1, SEATS)))
 WITHDRAW = _kind("withdraw offer")
+TRADING_ACTIONS = len(NAMES)  # in a game without counter-offers
+
+COUNTER = _kind(*(f"counter {n} {a} for {m} {b}" for n, a, m, b in _standard))
+COUNTER_DRAFT = _kind("counter draft")
 
 KIND = np.array(_kinds)  # by action; its target is `action - KIND[action]`
 
@@ -77,4 +83,5 @@ _plays = {
     PLAY_MONOPOLY: MONOPOLY,
 }
 BUYS = np.array([_buys.get(kind, -1) for kind in _kinds])  # by action: a row of COSTS, or -1
+PROPOSES = np.isin(KIND, (OFFER, OFFER_DRAFT, COUNTER, COUNTER_DRAFT))  # by action
 PLAYS = np.array([_plays.get(kind, -1) for kind in _kinds])  # by action: a kind of card, or -1

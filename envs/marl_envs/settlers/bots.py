@@ -32,6 +32,7 @@ from marl_envs.settlers.features.measures import (
     shortfall,
     spots,
 )
+from marl_envs.settlers.offer_sight import OfferSight, foresee_deal, gain, partner
 from marl_envs.settlers.position import (
     STEALING,
     Position,
@@ -42,7 +43,6 @@ from marl_envs.settlers.position import (
 )
 from marl_envs.settlers.records import copy
 from marl_envs.settlers.sight import rebuild
-from marl_envs.settlers.trading import OfferSight, foresee_deal, gain, partner
 
 WIN, POINT = 1000.0, 10.0
 PIP = np.array([0.95, 0.95, 0.85, 1.15, 1.1])  # by resource
@@ -54,7 +54,7 @@ FREE_ROAD, RESOURCE_CARD, OVER_SEVEN = 1.2, 0.4, 0.6
 GOAL = np.array([1.5, 8.0, 9.0, 2.5])  # by build: what holding its whole cost is worth
 PER_MISSING_CARD, PER_TRADE = 0.6, 0.75  # the share of that which is left
 OWN_BLOCKED_PIP, OPPONENT_BLOCKED_PIP, OPPONENT_POINT = 0.6, 0.04, 1.0
-DEAL_MARGIN, PARTNER_POINT = 0.1, 0.02
+DEAL_MARGIN, COUNTER_MARGIN, PARTNER_POINT = 0.1, 1.5, 0.02
 EMBARGO = 8  # it does not trade with an opponent who shows this many points
 
 
@@ -92,9 +92,10 @@ def _haggle(p: Position, offer: OfferSight, action: int) -> float:
     for resource in range(RESOURCES):
         cards += gain(offer, action, resource)
     shown = public_points(p, opponent) if opponent != ME else 0
-    if shown >= EMBARGO or (action == act.ACCEPT and cards < 0):
+    countering = action >= act.COUNTER
+    if shown >= EMBARGO or (action == act.ACCEPT and cards < 0) or (countering and cards > 0):
         return -WIN
-    return -DEAL_MARGIN - PARTNER_POINT * shown
+    return -(COUNTER_MARGIN if countering else DEAL_MARGIN) - PARTNER_POINT * shown
 
 
 @kernel

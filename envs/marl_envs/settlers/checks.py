@@ -76,10 +76,11 @@ def _check_setup(p: Position) -> None:
     players, placed = p["players"], p["roads"].sum()
     order = [*range(players), *reversed(range(players))]
     require(placed < len(order), "there are too many roads for the set-up")
-    roads = np.bincount(np.array(order[:placed], int), minlength=board.SEATS)
+    first = p["turn"] - order[placed]  # any seat may have begun
+    roads = np.bincount((np.array(order[:placed], int) + first) % players, minlength=board.SEATS)
     settlements = roads + (np.arange(board.SEATS) == p["turn"]) * (p["phase"] == SETUP_ROAD)
     in_order = (p["roads"] == roads).all() and (p["settlements"] == settlements).all()
-    require(in_order and p["turn"] == order[placed], "the set-up is not in snake order")
+    require(in_order, "the set-up is not in snake order")
     untouched = p["deck_size"] == len(board.DECK) and not p["cities"].any()
     require(untouched, "there are no cities or development cards in the set-up")
     require((p["hand"].sum(1) <= 3 * (settlements == 2)).all(), "a hand is too big for the set-up")

@@ -1,66 +1,32 @@
 """`marl/settlers-v0`: the game as a batch of worlds."""
 
-import json
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, field_validator, model_validator
 
 from marl_envs.batch import Array, Group, Step
-from marl_envs.game import Arguments, Game
-from marl_envs.settlers import bots, log, notation, play
-from marl_envs.settlers.actions import ACTIONS, NAMES, OFFER, OFFER_DRAFT
+from marl_envs.game import Game
+from marl_envs.settlers import actions as act
+from marl_envs.settlers import bots, log, notation, play, sight
+from marl_envs.settlers.arguments import SettlersArguments
 from marl_envs.settlers.board import MAX_OFFERS, SEATS
-from marl_envs.settlers.features import extra
-from marl_envs.settlers.features.basic import FEATURE, FEATURES, describe_moves
+from marl_envs.settlers.features.basic import FEATURE, FEATURES
 from marl_envs.settlers.features.building_plans import PLANS
+from marl_envs.settlers.features.extra import EXTRA, EXTRAS
 from marl_envs.settlers.features.hidden_cards import BELIEFS
+from marl_envs.settlers.features.rows import describe_all, describe_basic
+from marl_envs.settlers.features.trade import TRADE, TRADES
 from marl_envs.settlers.ledger import LEDGER
+from marl_envs.settlers.offer_sight import COUNTER_LAYOUT, OFFER_LAYOUT, OFFER_SIGHT
 from marl_envs.settlers.position import MAIN, OVER, POSITION, Position
 from marl_envs.settlers.records import as_records
-from marl_envs.settlers.sight import HIGHEST, SIGHT
-from marl_envs.settlers.trading import OFFER_HIGHEST, OFFER_SIGHT, TALKS, Talks, can_pay
-
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
+from marl_envs.settlers.sight import SIGHT
+from marl_envs.settlers.trading import BARGAINING, TALKS, Bargaining, Talks, can_pay
 
 GROUP = "player"
-
-
-class SettlersArguments(Arguments):
-    players: int = Field(4, ge=2, le=SEATS)
-    fixed_board: bool = False
-    max_turns: int = Field(1000, ge=1, le=1_000_000)
-    build_reward: float = Field(0.0, ge=0, le=1e6)
-    win_bonus: float = Field(1.0, ge=0, le=1e6)
-    loss_penalty: float = Field(0.0, ge=0, le=1e6)
-    afterstates: bool = False
-    position: dict[str, Any] | None = None
-    trading: bool = False
-    extra_features: bool = False
-    player_counts: tuple[int, ...] | None = Field(None, min_length=1)
-
-    @field_validator("position", mode="before")
-    @classmethod
-    def _read_file(cls, position: Any) -> Any:
-        if not isinstance(position, str | PathLike):
-            return position
-        try:
-            return json.loads(Path(position).expanduser().read_bytes())
-        except OSError as error:
-            raise ValueError(f"cannot read that file: {error.strerror}") from None
-
-    @model_validator(mode="after")
-    def _check_player_counts(self) -> Self:
-        if self.player_counts and self.position:
-            raise ValueError("a position fixes the players, so leave out player_counts")
-        if not all(2 <= count <= self.players for count in self.player_counts or ()):
-            raise ValueError(f"player_counts must lie between 2 and players={self.players}")
-        return self
 
 
 class Settlers(Game[SettlersArguments]):
@@ -73,12 +39,15 @@ class Settlers(Game[SettlersArguments]):
         self, arguments: SettlersArguments, worlds: int = 1, seed: int | None = None
     ) -> None:
         super().__init__(arguments, worlds, seed)
-        self.action_names = tuple(NAMES if arguments.trading else NAMES[:ACTIONS])
-        does = spaces.Discrete(len(self.action_names))
-        highest = np.concatenate([HIGHEST, OFFER_HIGHEST]) if arguments.trading else HIGHEST
+        actions, layout = act.ACTIONS, sight.LAYOUT
+        if arguments.trading:
+            actions, layout = act.TRADING_ACTIONS, layout + OFFER_LAYOUT
+        if arguments.counter_offers:
+            actions, layout = len(act.NAMES), layout + COUNTER_LAYOUT
+        self.action_names, does = tuple(act.NAMES[:actions]), spaces.Discrete(actions)
         sees = spaces.Dict(
-            observation=spaces.Box(0, highest, dtype=np.uint8),
-            action_mask=spaces.Box(0, 1, (len(self.action_names),), np.int8),
+            observation=spaces.Box(0, sight.highest(layout), dtype=np.uint8),
+            action_mask=spaces.Box(0, 1, (actions,), np.int8),
         )
         agents = [f"{GROUP}_{seat}" for seat in range(arguments.players)]
         self.seat(dict.fromkeys(agents, (sees, does)), [[agent] for agent in agents])
@@ -92,11 +61,15 @@ class Settlers(Game[SettlersArguments]):
         if self._extended:
             self.arrays["talks"] = np.zeros((worlds, TALKS.itemsize), np.uint8)
             self.arrays["ledgers"] = np.zeros((worlds, LEDGER.itemsize), np.uint8)
+        self._bargains = np.zeros((worlds, BARGAINING.itemsize), np.uint8)
+        if arguments.trading:
+            self.arrays["bargaining"] = self._bargains
         if arguments.position is not None:
-            opening, _ = self._read(arguments.position, np.random.default_rng(0))
+            opening, *_ = self._read(arguments.position, np.random.default_rng(0))
             if opening["phase"] == OVER or opening["turns"] >= arguments.max_turns:
                 raise ValueError("position: that game is already over")
-        self._rows = np.zeros((0, FEATURES + extra.EXTRAS * self._extended), np.float32)
+        width = FEATURES + (EXTRAS if self._extended else 0) + (TRADES if arguments.trading else 0)
+        self._rows = np.zeros((2, width), np.float32)
 
     @property
     def positions(self) -> Array:
@@ -106,7 +79,13 @@ class Settlers(Game[SettlersArguments]):
     @property
     def talks(self) -> Array:
         """Each world's trade between players. A game without it has blank records."""
-        return as_records(self.arrays["talks"], TALKS) if self._extended else _blank(self.worlds)
+        if not self._extended:
+            return np.zeros(self.worlds, TALKS)
+        return as_records(self.arrays["talks"], TALKS)
+
+    @property
+    def bargains(self) -> Array:
+        return as_records(self._bargains, BARGAINING)
 
     @property
     def ledgers(self) -> Array:
@@ -127,13 +106,16 @@ class Settlers(Game[SettlersArguments]):
             if given.player_counts:
                 players = self.rng.choice(given.player_counts, len(worlds))
             play.start(self.positions, streams, worlds, players, given.fixed_board)
-            talks = _blank(1)[0]
+            if given.random_first_player:
+                first = self.rng.integers(players)
+                self.positions["turn"][worlds] = self.positions["mover"][worlds] = first
+            talks = [np.zeros(1, TALKS)[0], np.zeros(1, BARGAINING)[0]]
         elif given.position.get("deck") is None:  # each game shuffles its own
             for world in worlds:
-                self.positions[world], talks = self._read(given.position, self.rng)
+                self.positions[world], *talks = self._read(given.position, self.rng)
         else:
-            self.positions[worlds], talks = self._read(given.position, self.rng)
-        self._open(worlds, talks)
+            self.positions[worlds], *talks = self._read(given.position, self.rng)
+        self._open(worlds, *talks)
 
     def advance(self, worlds: Array) -> None:
         streams, actions = self.arrays["streams"], self.actions[GROUP]
@@ -143,12 +125,12 @@ class Settlers(Game[SettlersArguments]):
         play.move(positions, streams, worlds, actions, reward, self.now.rewards)
         changes = None
         if before is not None:
-            talks = self.talks
-            play.follow(
-                as_records(before, POSITION), positions, talks, self.ledgers, worlds, actions
-            )
-            if OFFER <= actions[0, seat] <= OFFER_DRAFT:  # the log holds an offer's terms
-                changes = np.outer(np.arange(SEATS) == seat, talks[0]["terms"])
+            talks, bargains, action = self.talks, self.bargains, actions[0, seat]
+            was = as_records(before, POSITION)
+            play.follow(was, positions, talks, bargains, self.ledgers, worlds, actions)
+            if act.PROPOSES[action]:  # the log holds the terms
+                terms = talks[0]["terms"] if action < act.COUNTER else bargains[0]["counters"][seat]
+                changes = np.outer(np.arange(SEATS) == seat, terms)
         if worlds[0] == 0:
             changes = positions[0]["hand"] - hands if changes is None else changes
             log.append(self.arrays["log"], seat, actions[0, seat], changes, positions[0])
@@ -161,16 +143,18 @@ class Settlers(Game[SettlersArguments]):
         moves = np.count_nonzero(masks)
         if moves > len(self._rows):  # reused, because fresh memory costs more than filling it
             self._rows = np.zeros((moves, self._rows.shape[1]), np.float32)
-        rows, seen = self._rows[:moves], self.now.observations[GROUP]
-        plain = as_records(rows[:, :FEATURES], FEATURE)
+        # All the rows, since Numba would take a single one for another type, and compile again.
+        rows, seen = self._rows, self.now.observations[GROUP]
+        basic = as_records(rows[:, :FEATURES], FEATURE)
         if self._extended:
             scratch = np.zeros(3, POSITION), np.zeros(2, PLANS), np.zeros(2, BELIEFS)
-            known = _sights(seen), _offers(seen), self.ledgers
-            more = as_records(rows[:, FEATURES:], extra.EXTRA)
-            extra.describe_moves(*known, masks, movers, scratch, plain, more)
+            known = _sights(seen), _offers(seen), self.ledgers, self.bargains
+            extra = as_records(rows[:, FEATURES : FEATURES + EXTRAS], EXTRA)
+            trade = as_records(rows[:, -TRADES:], TRADE)  # left alone, without trading
+            describe_all(*known, masks, movers, scratch, basic, extra, trade)
         else:
-            describe_moves(_sights(seen), masks, movers, np.zeros(2, POSITION), plain)
-        return {GROUP: rows}
+            describe_basic(_sights(seen), masks, movers, np.zeros(2, POSITION), basic)
+        return {GROUP: rows[:moves]}
 
     def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
         rows, width = len(observations), self.now.observations[GROUP].shape[-1]
@@ -191,42 +175,41 @@ class Settlers(Game[SettlersArguments]):
     def state(self) -> Array:
         return self._views(self.worlds).reshape(self.worlds, -1).astype(np.float32)
 
-    def scene(self) -> "Scene":
-        from marl_envs.settlers.draw import SettlersScene
-
-        return SettlersScene(self)
-
     def dump_position(self, world: int = 0) -> dict[str, Any]:
         """A world's position, hidden cards included, ready for `json.dumps`."""
         self._require_game(world)
         written = notation.write(self.positions[world])
-        return written | notation.write_talks(self.positions[world], self.talks[world])
+        return written | notation.write_talks(
+            self.positions[world], self.talks[world], self.bargains[world]
+        )
 
     def load_position(self, position: Mapping[str, Any], world: int = 0) -> Step:
         """Starts a world's episode afresh from a position, or says why that is impossible."""
         self._require_game(world)
-        self.positions[world], talks = self._read(position, self.rng)
+        self.positions[world], *talks = self._read(position, self.rng)
         now = self.now
         now.rewards[world] = now.terminated[world] = now.truncated[world] = 0
-        self._open(np.array([world]), talks)
+        self._open(np.array([world]), *talks)
         now.first[world], now.done[world] = True, not now.acting[world].any()
         now.afterstates = self.afterstates()
         return now
 
     def draft_offer(self, give: Mapping[str, int], ask: Mapping[str, int], world: int = 0) -> Step:
-        """Lets the player in turn offer any cards, by playing "offer draft" as their next move."""
+        """Lets the mover propose any cards, by playing "offer draft" or "counter draft" next."""
         self._require_game(world)
         p, talks = self.positions[world], self.talks[world]
+        countering = p["mover"] != p["turn"] and talks["open"] and self.arguments.counter_offers
         if not self.arguments.trading:
             raise ValueError("an offer needs trading=True")
-        if p["phase"] != MAIN or talks["open"] or self.now.done[world]:
+        if p["phase"] != MAIN or (talks["open"] and not countering) or self.now.done[world]:
             raise ValueError("an offer can be made only after the roll, with nothing else pending")
-        if talks["made"] >= MAX_OFFERS:
+        if talks["made"] >= MAX_OFFERS and not countering:
             raise ValueError(f"a turn has at most {MAX_OFFERS} offers")
         terms = notation.read_terms(give, ask)
-        if not can_pay(p, p["turn"], terms, 1):
-            raise ValueError(f"player_{p['turn']} does not hold {dict(give)}")
-        talks["terms"] = terms
+        if not can_pay(p, p["mover"], terms, 1):
+            raise ValueError(f"player_{p['mover']} does not hold {dict(give)}")
+        draft = self.bargains[world]["draft"] if countering else talks["terms"]
+        draft[:] = terms
         self._prompt(np.array([world]))
         self.now.afterstates = self.afterstates()
         return self.now
@@ -239,20 +222,22 @@ class Settlers(Game[SettlersArguments]):
 
     def _read(
         self, position: Mapping[str, Any], rng: np.random.Generator
-    ) -> tuple[Position, Talks]:
-        (p, talks), players = notation.read(position, rng), self.arguments.players
+    ) -> tuple[Position, Talks, Bargaining]:
+        (p, talks, bargaining), players = notation.read(position, rng), self.arguments.players
         if p["players"] != players:
             raise ValueError(f"the position has {p['players']} players, but players={players}")
         if talks["made"] and not self.arguments.trading:
             raise ValueError("the position has offers, which need trading=True")
-        return p, talks
+        if bargaining["counters"].any() and not self.arguments.counter_offers:
+            raise ValueError("the position has counter-offers, which need counter_offers=True")
+        return p, talks, bargaining
 
-    def _open(self, worlds: Array, talks: Talks) -> None:
+    def _open(self, worlds: Array, talks: Talks, bargaining: Bargaining) -> None:
         """Forgets the last game of worlds that have a new position."""
         self.now.observations[GROUP][worlds] = self.now.masks[GROUP][worlds] = 0
         self.now.acting[worlds] = False
         if self._extended:
-            self.talks[worlds] = talks
+            self.talks[worlds], self.bargains[worlds] = talks, bargaining
             play.open_ledgers(self.positions, self.ledgers, worlds)
         if worlds[0] == 0:
             self.arrays["log"][:] = log.blank()
@@ -267,7 +252,8 @@ class Settlers(Game[SettlersArguments]):
     def _show_all(self, worlds: Array, observations: Array) -> None:
         play.show_all(self.positions, worlds, _sights(observations))
         if self.arguments.trading:
-            play.show_all_offers(self.positions, self.talks, worlds, _offers(observations))
+            with _writing_offers(observations) as offers:
+                play.show_all_offers(self.positions, self.talks, self.bargains, worlds, offers)
 
     def _prompt(self, worlds: Array) -> None:
         """Shows each mover their position, or ends the game."""
@@ -276,7 +262,9 @@ class Settlers(Game[SettlersArguments]):
         sights = _sights(seen)
         count = play.prompt(positions, worlds, given.max_turns, sights, masks, now.acting, ended)
         if given.trading:
-            play.prompt_talks(positions, self.talks, worlds, _offers(seen), masks, now.acting)
+            with _writing_offers(seen) as offers:
+                talks = self.talks, self.bargains
+                play.prompt_talks(positions, *talks, worlds, offers, masks, now.acting)
         if count:
             ended, stakes = ended[:count], (given.win_bonus, given.loss_penalty)
             self._show_all(ended, seen)
@@ -284,16 +272,20 @@ class Settlers(Game[SettlersArguments]):
             play.conclude(positions, ended, *stakes, *outcome)
 
 
-def _blank(count: int) -> Array:
-    return np.zeros(count, TALKS)
-
-
 def _sights(observations: Array) -> Array:
     return as_records(observations[..., : SIGHT.itemsize], SIGHT)
 
 
 def _offers(observations: Array) -> Array:
-    """The part of observations that trading adds, or else blank records."""
-    if observations.shape[-1] == SIGHT.itemsize:
-        return np.zeros(observations.shape[:-1], OFFER_SIGHT)
-    return as_records(observations[..., SIGHT.itemsize :], OFFER_SIGHT)
+    """A copy of the part of observations that trading adds, with zeros for what they lack."""
+    seen = observations[..., SIGHT.itemsize :]
+    whole = np.zeros((*seen.shape[:-1], OFFER_SIGHT.itemsize), np.uint8)
+    whole[..., : seen.shape[-1]] = seen
+    return as_records(whole, OFFER_SIGHT)
+
+
+@contextmanager
+def _writing_offers(observations: Array) -> Iterator[Array]:
+    seen = observations[..., SIGHT.itemsize :]
+    yield (offers := _offers(observations))
+    seen[...] = offers[..., None].view(np.uint8)[..., : seen.shape[-1]]

@@ -1,7 +1,7 @@
 """The whole story of the game in world 0: its moves, each player's chances, and a human's slips."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from marl_envs.batch import Array
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import log, notation
 from marl_envs.settlers.board import RESOURCES, SEATS
+from marl_envs.settlers.env import Settlers
 from marl_envs.settlers.position import OVER, Position
-
-if TYPE_CHECKING:
-    from marl_envs.settlers.env import Settlers
 
 REVEALING = act.ROLL, act.BUY_CARD, act.STEAL, act.PLAY_MONOPOLY
 WORTH_TELLING = 0.005  # the least loss that counts as a slip
@@ -34,7 +32,7 @@ class Slip(NamedTuple):
 
 
 class History:
-    def __init__(self, game: "Settlers", viewer: int | None) -> None:
+    def __init__(self, game: Settlers, viewer: int | None) -> None:
         self.game, self.viewer = game, viewer
         self.players = int(game.positions[0]["players"])
         self.stops: list[Stop] = []

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import CARD_KINDS, RESOURCES, SEATS
 from marl_envs.settlers.position import Position, card_count, hand_size
 from marl_envs.settlers.records import zero
-from marl_envs.settlers.trading import Talks
 
 LEDGER = np.dtype(
     [
@@ -68,12 +68,11 @@ def count_move(ledger: Ledger, before: Position, p: Position, action: int) -> No
 
 
 @kernel
-def count_promise(ledger: Ledger, p: Position, talks: Talks, seat: int) -> None:
-    """Enters an offer or an acceptance, which shows that `seat` holds its part of the terms."""
-    side = -1 if seat == p.turn else 1
+def count_promise(ledger: Ledger, p: Position, seat: int, terms: Array, side: int) -> None:
+    """Enters a proposal or an acceptance, which shows that `seat` can pay, as in `can_pay`."""
     for viewer in range(p.players):
         for resource in range(RESOURCES):
-            _expect(ledger, viewer, seat, resource, side * talks.terms[resource])
+            _expect(ledger, viewer, seat, resource, -side * terms[resource])
         _balance(ledger, p, viewer, seat)
 
 

@@ -13,7 +13,7 @@ from marl_envs.settlers.position import Position
 SEAT_NAMES = ("Blue", "Orange", "White", "Pink")
 LENGTH = 48
 SEAT, ACTION, DICE, CHANGES = 0, 1, 2, slice(3, None)  # the columns
-# `CHANGES` are those to the hands. An offer's are what a deal would do to the offerer's.
+# `CHANGES` are those to the hands. An offer's are what a deal would do to its author's.
 
 Cards = tuple[int, ...]
 
@@ -73,8 +73,8 @@ def tell(told: list[Line], entry: Array, step: int, players: int, viewer: int | 
     elif kind == act.STEAL:
         seen = gained if viewer in (None, seat, other) else ()
         say(f"robs {SEAT_NAMES[other]}" + " of" * bool(seen), seen)
-    elif kind in (act.OFFER, act.OFFER_DRAFT):
-        say("offers", lost, gained)
+    elif act.PROPOSES[action]:
+        say("offers" if action < act.COUNTER else "counters with", lost, gained)
     elif kind == act.DEAL:
         say(f"gives {SEAT_NAMES[other]}", lost, gained)
     elif kind in (act.ACCEPT, act.WITHDRAW):

@@ -23,7 +23,7 @@ from marl_envs.settlers.position import (
     put_road,
     survey,
 )
-from marl_envs.settlers.trading import TALKS, Talks, can_pay
+from marl_envs.settlers.trading import BARGAINING, TALKS, Bargaining, Talks, can_pay
 from marl_envs.validation import first_problem
 
 TERRAIN_NAMES, PORT_NAMES = (*RESOURCE_NAMES, "desert"), (*RESOURCE_NAMES, "any")
@@ -61,10 +61,13 @@ class _Player(_Strict):
     rolls: int = Field(0, ge=0, le=10**9)
 
 
-class _Offer(_Strict):
+class _Terms(_Strict):
     give: dict[str, Count]
     ask: dict[str, Count]
-    answers: list[bool] = []
+
+
+class _Offer(_Terms):
+    answers: list[bool | _Terms] = []
 
 
 class _Written(_Strict):
@@ -113,13 +116,17 @@ def write(p: Position) -> dict[str, Any]:
     }
 
 
-def write_talks(p: Position, talks: Talks) -> dict[str, Any]:
+def write_talks(p: Position, talks: Talks, bargaining: Bargaining) -> dict[str, Any]:
     """The keys that this turn's trade between players adds, if there has been any."""
     written: dict[str, Any] = {"offers_made": int(talks["made"])} if talks["made"] else {}
     if talks["open"]:
         opponents = np.roll(np.arange(p["players"]), -p["turn"])[1:]
         answered = (p["mover"] - p["turn"] - 1) % p["players"]
-        answers = talks["accepted"][opponents[:answered]].astype(bool).tolist()
+        counters = bargaining["counters"]
+        answers = [
+            write_terms(counters[seat]) if counters[seat].any() else bool(talks["accepted"][seat])
+            for seat in opponents[:answered]
+        ]
         written["offer"] = write_terms(talks["terms"]) | {"answers": answers}
     return written
 
@@ -164,7 +171,9 @@ def _named(counts: Array, names: Sequence[str]) -> dict[str, int]:
     return {name: int(counts[i]) for i, name in enumerate(names) if counts[i]}
 
 
-def read(position: Mapping[str, Any], rng: np.random.Generator) -> tuple[Position, Talks]:
+def read(
+    position: Mapping[str, Any], rng: np.random.Generator
+) -> tuple[Position, Talks, Bargaining]:
     """The records of a written position, or a ValueError that says why it is impossible.
 
     `rng` shuffles the deck, if that is left out.
@@ -183,7 +192,7 @@ def read(position: Mapping[str, Any], rng: np.random.Generator) -> tuple[Positio
     _read_awards(written, p)
     _read_turn(written, p)
     check(p)
-    return p, _read_talks(written, p)
+    return p, *_read_talks(written, p)
 
 
 def _read_island(written: _Written, p: Position) -> None:
@@ -274,8 +283,8 @@ def _read_turn(written: _Written, p: Position) -> None:
         p["mover"] = order[(p["discards"][order] > 0).argmax()]
 
 
-def _read_talks(written: _Written, p: Position) -> Talks:
-    talks, offer = np.zeros(1, TALKS)[0], written.offer
+def _read_talks(written: _Written, p: Position) -> tuple[Talks, Bargaining]:
+    talks, bargaining, offer = np.zeros(1, TALKS)[0], np.zeros(1, BARGAINING)[0], written.offer
     talks["made"] = max(written.offers_made, offer is not None)
     require(p["dice"][0] or not talks["made"], "no offer can be made before the roll")
     if offer:
@@ -283,14 +292,17 @@ def _read_talks(written: _Written, p: Position) -> Talks:
         talks["open"], talks["terms"] = True, read_terms(offer.give, offer.ask)
         require(can_pay(p, written.turn, talks["terms"], 1), "the offerer lacks the cards")
         require(len(offer.answers) < p["players"], "the offer has more answers than opponents")
-        for offset, accepted in enumerate(offer.answers, 1):
+        for offset, answer in enumerate(offer.answers, 1):
             seat = (written.turn + offset) % p["players"]
-            able = can_pay(p, seat, talks["terms"], -1)
-            require(able or not accepted, f"player_{seat} lacks the cards to accept")
-            talks["accepted"][seat] = accepted
+            if isinstance(answer, _Terms):
+                bargaining["counters"][seat] = terms = read_terms(answer.give, answer.ask)
+                require(can_pay(p, seat, terms, 1), f"player_{seat} lacks the cards to counter")
+            elif answer:
+                able = talks["accepted"][seat] = can_pay(p, seat, talks["terms"], -1)
+                require(able, f"player_{seat} lacks the cards to accept")
         p["mover"] = (written.turn + 1 + len(offer.answers)) % p["players"]
         require(p["mover"] != p["turn"] or any(offer.answers), "everyone has refused the offer")
-    return talks
+    return talks, bargaining
 
 
 def _index(name: str, names: Sequence[str]) -> int:

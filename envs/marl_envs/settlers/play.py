@@ -9,10 +9,11 @@ from marl_envs.settlers.board import CARD_KINDS, KNIGHT
 from marl_envs.settlers.deal import deal
 from marl_envs.settlers.ledger import count_move, count_promise, open_ledger
 from marl_envs.settlers.legal import mark_legal
+from marl_envs.settlers.offer_sight import show_offer
 from marl_envs.settlers.position import OVER, Position, card_count, points
 from marl_envs.settlers.rules import commit, resolve
 from marl_envs.settlers.sight import show
-from marl_envs.settlers.trading import mark_answers, mark_offers, negotiate, show_offer
+from marl_envs.settlers.trading import mark_answers, mark_offers, negotiate
 
 STAT_NAMES = (
     "points",
@@ -65,16 +66,25 @@ def move(
 
 @kernel
 def follow(
-    before: Array, positions: Array, talks: Array, ledgers: Array, worlds: Array, actions: Array
+    before: Array,
+    positions: Array,
+    talks: Array,
+    bargains: Array,
+    ledgers: Array,
+    worlds: Array,
+    actions: Array,
 ) -> None:
     """After `move`, plays the trade between players and counts the cards."""
     for world in worlds:
         p, seat = positions[world], before[world].mover
         action = actions[world, seat]
-        negotiate(p, talks[world], action)
+        negotiate(p, talks[world], bargains[world], action)
         count_move(ledgers[world], before[world], p, action)
         if act.OFFER <= action <= act.ACCEPT:
-            count_promise(ledgers[world], p, talks[world], seat)
+            side = 1 if seat == p.turn else -1
+            count_promise(ledgers[world], p, seat, talks[world].terms[:], side)
+        elif action >= act.COUNTER:
+            count_promise(ledgers[world], p, seat, bargains[world].counters[seat], 1)
 
 
 @kernel
@@ -108,27 +118,35 @@ def prompt(
 
 @kernel
 def prompt_talks(
-    positions: Array, talks: Array, worlds: Array, offers: Array, masks: Array, acting: Array
+    positions: Array,
+    talks: Array,
+    bargains: Array,
+    worlds: Array,
+    offers: Array,
+    masks: Array,
+    acting: Array,
 ) -> None:
     """After `prompt`, adds the offers to each mover's choices, or leaves only the answers."""
     for world in worlds:
         p = positions[world]
         if not acting[world, p.mover]:
             continue
-        show_offer(p, talks[world], p.mover, offers[world, p.mover])
+        show_offer(p, talks[world], bargains[world], p.mover, offers[world, p.mover])
         if talks[world].open:
             for action in range(act.ACTIONS):
                 masks[world, p.mover, action] = False
-            mark_answers(p, talks[world], masks[world, p.mover])
+            mark_answers(p, talks[world], bargains[world], masks[world, p.mover])
         else:
             mark_offers(p, talks[world], masks[world, p.mover])
 
 
 @kernel
-def show_all_offers(positions: Array, talks: Array, worlds: Array, offers: Array) -> None:
+def show_all_offers(
+    positions: Array, talks: Array, bargains: Array, worlds: Array, offers: Array
+) -> None:
     for world in worlds:
         for seat in range(positions[world].players):
-            show_offer(positions[world], talks[world], seat, offers[world, seat])
+            show_offer(positions[world], talks[world], bargains[world], seat, offers[world, seat])
 
 
 @kernel

@@ -84,7 +84,7 @@ LAYOUT: Layout = [
     ("free_roads", (), 2),
     ("round", (), 255),
 ]
-SIGHT, HIGHEST = record_of(LAYOUT), highest(LAYOUT)
+SIGHT = record_of(LAYOUT)
 
 Sight: TypeAlias = Any
 """An observation's bytes, as a record of the dtype `SIGHT`."""

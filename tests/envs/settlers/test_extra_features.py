@@ -12,7 +12,7 @@ from marl_envs.settlers import board
 from marl_envs.settlers.awards import measure_road
 from marl_envs.settlers.features.basic import FEATURES
 from marl_envs.settlers.features.building_plans import PLANS, extend_trail
-from marl_envs.settlers.features.extra import EXTRA
+from marl_envs.settlers.features.extra import EXTRA, EXTRAS
 from marl_envs.settlers.position import POSITION, network, put_road
 
 RESOURCES = board.RESOURCES
@@ -20,7 +20,7 @@ RESOURCES = board.RESOURCES
 
 def after(table, move):
     row = sorted(table.legal()).index(action(move))
-    return table.now.afterstates["player"][row, FEATURES:].copy().view(EXTRA)[0]
+    return table.now.afterstates["player"][row, FEATURES : FEATURES + EXTRAS].copy().view(EXTRA)[0]
 
 
 def counted(table, viewer, seat):
@@ -42,7 +42,7 @@ def test_the_plain_features_and_the_game_are_unchanged():
 
 @pytest.mark.parametrize("players", [2, 4])
 def test_the_count_never_claims_a_card_that_is_not_there(players):
-    game = make_batch(ID, 16, seed=0, trading=True, players=players)
+    game = make_batch(ID, 16, seed=0, trading=True, counter_offers=True, players=players)
     rng, errors = np.random.default_rng(0), []
     game.reset()
     for _ in range(1200):
@@ -86,7 +86,8 @@ def test_thefts_unseen_hidden_cards_and_future_rolls_change_no_feature():
 
 
 def test_the_features_read_only_the_movers_own_knowledge():
-    game, rng = make_batch(ID, 32, seed=1, trading=True, afterstates=True), np.random.default_rng(0)
+    game = make_batch(ID, 32, seed=1, trading=True, counter_offers=True, afterstates=True)
+    rng = np.random.default_rng(0)
     game.reset()
     for tick in range(900):
         rows = game.step({"player": with_bots(game, rng)}).afterstates["player"].copy()

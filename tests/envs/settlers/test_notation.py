@@ -86,7 +86,8 @@ def test_an_impossible_island_names_the_cause(part, change, cause):
 
 def test_other_mistakes_name_the_cause():
     table = Table()
-    refuses(table, table.game.dump_position() | {"turn": 1}, "snake order")
+    table.play(min(table.legal())).play(min(table.legal()))
+    refuses(table, table.game.dump_position() | {"turn": 2}, "snake order")
     refuses(table, position(), "has 3 players, but players=4")
     refuses(table, "{}", "should be a JSON object")
     with pytest.raises(ValueError, match="world=1"):

@@ -8,7 +8,7 @@ from envs.settlers.players import with_bots
 from envs.settlers.table import ID, Table, action, position, sides
 from marl_envs import make_batch
 from marl_envs.settlers.features.basic import FEATURE
-from marl_envs.settlers.sight import BANK_IN_SIGHT, HIGHEST, SIGHT
+from marl_envs.settlers.sight import BANK_IN_SIGHT, LAYOUT, SIGHT, highest
 
 
 def seen(table, seat):
@@ -103,7 +103,7 @@ def test_a_batch_has_a_bounded_row_for_each_legal_move_in_order():
         step = game.step({"player": with_bots(game, rng, np.arange(16)[:, None] < 8)})
         rows, (worlds, _, _) = step.afterstates["player"], np.nonzero(step.masks["player"])
         assert len(rows) == len(worlds) and abs(rows).max() < 5
-        assert (step.observations["player"] <= HIGHEST).all()
+        assert (step.observations["player"] <= highest(LAYOUT)).all()
         if index % 10 == 0:
             alone = single.load_position(game.dump_position(index % 16)).afterstates["player"]
             assert np.array_equal(rows[worlds == index % 16], alone)

@@ -15,9 +15,9 @@ from marl_envs import make_batch
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import BANK, MAX_OFFERS, RESOURCES
 from marl_envs.settlers.features.basic import FEATURE, FEATURES
-from marl_envs.settlers.features.extra import EXTRA
+from marl_envs.settlers.features.extra import EXTRA, EXTRAS
+from marl_envs.settlers.offer_sight import OFFER_SIGHT
 from marl_envs.settlers.sight import SIGHT
-from marl_envs.settlers.trading import OFFER_SIGHT
 
 HANDS = {"hand": {"wood": 2, "wool": 1}}, {"hand": {"ore": 1}}, {"hand": {"ore": 2, "grain": 1}}
 
@@ -28,7 +28,7 @@ def table(**arguments):
 
 def offer_seen(table, seat):
     seen = table.game.observe(table.game.groups[0], seat)
-    return seen[SIGHT.itemsize :].view(OFFER_SIGHT)[0]
+    return np.resize(seen[SIGHT.itemsize :], OFFER_SIGHT.itemsize).view(OFFER_SIGHT)[0]
 
 
 def test_the_released_spaces_are_the_start_of_those_with_trading():
@@ -134,9 +134,10 @@ def test_afterstates_show_the_hand_after_the_deal():
 
 
 @pytest.mark.parametrize(("bots", "turns"), [(True, 1000), (False, 80)])
-def test_cards_are_conserved_and_games_end(bots, turns):
-    game, rng = make_batch(ID, 32, seed=0, trading=True, max_turns=turns), np.random.default_rng(0)
-    step, deals, ended = game.reset(), 0, 0
+@pytest.mark.parametrize("counters", [False, True])
+def test_cards_are_conserved_and_games_end(bots, turns, counters):
+    game = make_batch(ID, 32, seed=0, trading=True, counter_offers=counters, max_turns=turns)
+    rng, step, deals, ended = np.random.default_rng(0), game.reset(), 0, 0
     for _ in range(1600):
         actions, hands = with_bots(game, rng, bots), game.positions["hand"].copy()
         talking = (actions * step.acting).max(1) >= act.OFFER
@@ -164,7 +165,8 @@ def test_the_bot_takes_a_good_offer_but_not_a_lopsided_one_or_the_leaders():
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_pettingzoo_form_keeps_its_contract():
-    api_test(pettingzoo.make("aec", ID, trading=True, afterstates=True, max_turns=8), 200)
+    arguments = {"trading": True, "counter_offers": True, "afterstates": True, "max_turns": 8}
+    api_test(pettingzoo.make("aec", ID, **arguments), 200)
 
 
 def test_a_learner_trains_on_offers_and_answers(tmp_path):
@@ -172,5 +174,5 @@ def test_a_learner_trains_on_offers_and_answers(tmp_path):
     arguments = {"trading": True, "afterstates": True, "max_turns": 20}
     run = marl.train(ID, None, arguments, settings, steps=2500, out=tmp_path / "run", quiet=True)
     spread = SavedPolicy.load(run.folder / "last.safetensors").nets["player"].normaliser.moments[2]
-    varied = spread[FEATURES:].float().numpy().view(EXTRA)[0]
+    varied = spread[FEATURES : FEATURES + EXTRAS].float().numpy().view(EXTRA)[0]
     assert varied["offering"] and varied["accepting"] and not varied["few_players"].any()

@@ -1,7 +1,7 @@
 """Puts the picture together, and takes a human's mouse and keys."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pygame
@@ -16,11 +16,9 @@ from marl_envs.settlers.draw import art, hints, island, offers, panels, result
 from marl_envs.settlers.draw.controls import Controls, Draft
 from marl_envs.settlers.draw.hints import Hint
 from marl_envs.settlers.draw.layout import BOXES, CLOSE, SEA, SIZE, Target, covers
+from marl_envs.settlers.env import Settlers
 from marl_envs.settlers.history import History, Slip
 from marl_envs.settlers.position import MAIN, Position, points
-
-if TYPE_CHECKING:
-    from marl_envs.settlers.env import Settlers
 
 PROMPTS = (  # by phase
     "Place a settlement",
@@ -39,7 +37,7 @@ TOOL_KEYS = {pygame.K_h: "hints", pygame.K_t: "trade", pygame.K_o: "offers"}
 class SettlersScene(KeptScene):
     size = SIZE
 
-    def __init__(self, game: "Settlers") -> None:
+    def __init__(self, game: Settlers) -> None:
         self.game = game
         self.history = History(game, None)  # empty, unless a match tells of each step
         self._mouse: Point = (0, 0)

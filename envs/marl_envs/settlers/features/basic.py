@@ -1,4 +1,4 @@
-"""The afterstates: features of the position after each legal move, scaled to be about 0 to 1.
+"""The basic features of the position after a move, scaled to be about 0 to 1.
 
 They are worked out from the mover's observation alone. Production is in pips, the number of
 rolls out of 36 that pay.
@@ -40,7 +40,6 @@ from marl_envs.settlers.features.measures import (
     ME,
     blocked,
     expected_monopoly,
-    foresee,
     novelty,
     port_gain,
     shortfall,
@@ -59,8 +58,7 @@ from marl_envs.settlers.position import (
     points,
     public_points,
 )
-from marl_envs.settlers.records import copy, zero
-from marl_envs.settlers.sight import rebuild
+from marl_envs.settlers.records import zero
 
 BUILDS, OPPONENTS, REACH = len(COSTS), SEATS - 1, 3
 
@@ -142,32 +140,6 @@ FEATURES = FEATURE.itemsize // 4
 
 Features: TypeAlias = Any
 """A row of afterstate features, as a record of the dtype `FEATURE`."""
-
-
-@kernel
-def describe_moves(sights: Array, masks: Array, movers: Array, scratch: Array, rows: Array) -> None:
-    """Fills `rows` for each mover's legal moves. `scratch` is room for two positions."""
-    before, after = scratch[0], scratch[1]
-    ranks = np.empty(SEATS, np.int64)
-    row = 0
-    for world in range(len(movers)):
-        mover = movers[world]
-        rebuild(sights[world, mover], before)
-        rank_opponents(before, ranks)
-        unbuilt = -1  # the first row of a move that builds nothing
-        for action in range(act.ACTIONS):
-            if masks[world, mover, action]:
-                copy(before, after)
-                foresee(after, action)
-                builds = ROAD <= act.BUYS[action] <= CITY
-                if builds or unbuilt < 0:
-                    describe_pieces(after, before.mover, ranks, rows[row])
-                    unbuilt = unbuilt if builds else row
-                else:
-                    copy(rows[unbuilt], rows[row])
-                describe_cards(after, before.mover, ranks, rows[row])
-                describe_pending(after, action, rows[row])
-                row += 1
 
 
 @kernel

@@ -220,4 +220,10 @@ def rolls_until(p: Position, seat: int, hands: Array, build: int, roads: int) ->
     return rolls
 
 
+@kernel
+def soon(p: Position, seat: int, hands: Array, build: int, roads: int) -> float:
+    """1 for a build that is paid for, and a half for one that is eight rolls away."""
+    return 8 / (8 + rolls_until(p, seat, hands, build, roads)) if roads < FAR else 0.0
+
+
 _ONE_OVER = 1 / np.maximum(np.arange(5), 1)

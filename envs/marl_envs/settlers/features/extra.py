@@ -1,6 +1,6 @@
 """The extra afterstate features: counted cards, plans for the island, and more of each opponent.
 
-They follow the plain features in each row, so a policy that knows only those can sit at the same
+They follow the basic features in each row, so a policy that knows only those can sit at the same
 table. They are worked out from the mover's observation and the mover's own page of the ledger.
 """
 
@@ -12,7 +12,7 @@ from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import board
-from marl_envs.settlers.board import CARD, CITY, NOBODY, RESOURCES, ROAD, SEATS, SETTLEMENT, pop
+from marl_envs.settlers.board import CARD, CITY, NOBODY, RESOURCES, SETTLEMENT, pop
 from marl_envs.settlers.features import basic
 from marl_envs.settlers.features.basic import BUILDS, OPPONENTS
 from marl_envs.settlers.features.building_plans import (
@@ -23,24 +23,22 @@ from marl_envs.settlers.features.building_plans import (
     foresee_setup,
     plan_settlement,
     roads_to_award,
-    rolls_until,
+    soon,
     survey_opponent,
 )
 from marl_envs.settlers.features.hidden_cards import (
     Beliefs,
-    expect_cards,
-    form_beliefs,
-    points_in_reach,
     victim_of,
 )
 from marl_envs.settlers.features.measures import (
     ME,
     blocked,
-    foresee,
     port_gain,
     spots,
     total_production,
 )
+from marl_envs.settlers.features.points_in_reach import points_in_reach
+from marl_envs.settlers.offer_sight import OfferSight, gain, partner
 from marl_envs.settlers.position import (
     ROLLING,
     SETUP_ROAD,
@@ -50,8 +48,6 @@ from marl_envs.settlers.position import (
     public_points,
 )
 from marl_envs.settlers.records import copy, zero
-from marl_envs.settlers.sight import rebuild
-from marl_envs.settlers.trading import OfferSight, foresee_deal, gain, partner
 
 EXTRA = np.dtype(
     [
@@ -115,61 +111,7 @@ Extras: TypeAlias = Any
 
 
 @kernel
-def describe_moves(
-    sights: Array,
-    offers: Array,
-    ledgers: Array,
-    masks: Array,
-    movers: Array,
-    scratch: tuple[Array, Array, Array],
-    rows: Array,
-    extras: Array,
-) -> None:
-    """Fills `rows` and `extras` for each mover's legal moves.
-
-    `scratch` is room for three positions, two sets of plans and two of beliefs.
-    """
-    before, after, planned = scratch[0][0], scratch[0][1], scratch[0][2]
-    counted, beliefs = scratch[2][0], scratch[2][1]
-    ranks = np.empty(SEATS, np.int64)
-    row = 0
-    for world in range(len(movers)):
-        mover = movers[world]
-        offer = offers[world, mover]
-        rebuild(sights[world, mover], before)
-        basic.rank_opponents(before, ranks)
-        form_beliefs(before, ledgers[world], mover, counted)
-        me, unbuilt = before.mover, -1  # the first row of a move that builds nothing
-        for action in range(masks.shape[-1]):
-            if not masks[world, mover, action]:
-                continue
-            copy(before, after)
-            copy(counted, beliefs)
-            foresee(after, action)
-            if action >= act.ACTIONS:
-                foresee_deal(after, offer, action)
-            expect_cards(before, after, offer, action, beliefs)
-            builds = ROAD <= act.BUYS[action] <= CITY
-            f, x, plans = rows[row], extras[row], scratch[1][np.int64(builds)]
-            if builds or unbuilt < 0:
-                basic.describe_pieces(after, me, ranks, f)
-                _describe_island(after, me, planned, beliefs, ranks, plans, x)
-            else:
-                copy(rows[unbuilt], f)
-                copy(extras[unbuilt], x)
-            if builds or unbuilt < 0 or action >= act.ACCEPT or act.PLAYS[action] == board.MONOPOLY:
-                _describe_opponents(after, beliefs, ranks, plans, x)
-            unbuilt = row if unbuilt < 0 and not builds else unbuilt
-            basic.describe_cards(after, me, ranks, f)
-            basic.describe_pending(after, action, f)
-            _describe_hand(after, me, beliefs, plans, x)
-            _describe_threats(after, me, beliefs, ranks, x)
-            _describe_pending(after, offer, action, beliefs, x)
-            row += 1
-
-
-@kernel
-def _describe_island(
+def describe_island(
     p: Position,
     me: int,
     planned: Position,
@@ -244,23 +186,17 @@ def _describe_road_race(p: Position, me: int, plans: Plans, x: Extras) -> None:
 
 
 @kernel
-def _soon(p: Position, seat: int, beliefs: Beliefs, build: int, roads: int) -> float:
-    """1 for a build that is paid for, and a half for one that is eight rolls away."""
-    return 8 / (8 + rolls_until(p, seat, beliefs.hands, build, roads)) if roads < FAR else 0.0
-
-
-@kernel
-def _describe_opponents(
+def describe_opponents(
     p: Position, beliefs: Beliefs, ranks: Array, plans: Plans, x: Extras
 ) -> None:
     """The features that depend on the opponents' hands."""
     x.threat_soon = 0
     for seat in range(1, p.players):
-        settlement = _soon(p, seat, beliefs, SETTLEMENT, plans.opponent_roads[seat])
+        settlement = soon(p, seat, beliefs.hands, SETTLEMENT, plans.opponent_roads[seat])
         settlement *= p.settlements[seat] < board.MAX_SETTLEMENTS
-        city = _soon(p, seat, beliefs, CITY, 0) * (p.settlements[seat] > 0)
+        city = soon(p, seat, beliefs.hands, CITY, 0) * (p.settlements[seat] > 0)
         x.opponent_soon[ranks[seat], 0], x.opponent_soon[ranks[seat], 1] = settlement, city
-        x.opponent_soon[ranks[seat], 2] = _soon(p, seat, beliefs, CARD, 0)
+        x.opponent_soon[ranks[seat], 2] = soon(p, seat, beliefs.hands, CARD, 0)
         x.threat_soon += beliefs.threat[seat] * max(settlement, city)
     for resource in range(RESOURCES):
         x.opponents_hold[resource] = 0
@@ -269,12 +205,12 @@ def _describe_opponents(
 
 
 @kernel
-def _describe_hand(p: Position, me: int, beliefs: Beliefs, plans: Plans, x: Extras) -> None:
+def describe_hand(p: Position, me: int, beliefs: Beliefs, plans: Plans, x: Extras) -> None:
     my_turn, knights = p.turn == ME, p.cards[ME, board.KNIGHT]
     for build in range(BUILDS):
-        x.soon[build] = _soon(p, me, beliefs, build, 0)
-    x.soon[BUILDS] = _soon(p, me, beliefs, SETTLEMENT, plans.spot_roads[0])
-    more = points_in_reach(p, beliefs, plans)
+        x.soon[build] = soon(p, me, beliefs.hands, build, 0)
+    x.soon[BUILDS] = soon(p, me, beliefs.hands, SETTLEMENT, plans.spot_roads[0])
+    more = points_in_reach(p, beliefs.hands, plans)
     wins = points(p, me) + more >= board.WINNING_POINTS
     x.points_in_reach = more / 2
     x.win_in_reach, x.win_next_turn = wins and my_turn, wins and not my_turn
@@ -287,7 +223,7 @@ def _describe_hand(p: Position, me: int, beliefs: Beliefs, plans: Plans, x: Extr
 
 
 @kernel
-def _describe_threats(p: Position, me: int, beliefs: Beliefs, ranks: Array, x: Extras) -> None:
+def describe_threats(p: Position, me: int, beliefs: Beliefs, ranks: Array, x: Extras) -> None:
     top = army = x.threat_blocked = 0.0
     for seat in range(1, p.players):
         rank, hidden = ranks[seat], beliefs.hidden_points[seat]
@@ -306,16 +242,16 @@ def _describe_threats(p: Position, me: int, beliefs: Beliefs, ranks: Array, x: E
 
 
 @kernel
-def _describe_pending(
+def describe_pending(
     p: Position, offer: OfferSight, action: int, beliefs: Beliefs, x: Extras
 ) -> None:
     """What the move has set in motion."""
-    kind, victim = act.KIND[action], victim_of(p, action, beliefs)
+    victim = victim_of(p, action, beliefs)
     x.counted_take, x.threat_robbed = min(beliefs.take, 15) / 5, beliefs.threat[victim]
     x.cards_gained = 0
     for resource in range(RESOURCES):
         x.loot[resource] = beliefs.loot[resource]
         x.cards_gained += gain(offer, action, resource)
-    x.offering, x.accepting = kind == act.OFFER or kind == act.OFFER_DRAFT, kind == act.ACCEPT
+    x.offering, x.accepting = act.PROPOSES[action], action == act.ACCEPT
     x.offers_left = (offer.offers_left - x.offering) / board.MAX_OFFERS * (p.turn == ME)
     x.offer_stock, x.partner_threat = beliefs.stock, beliefs.threat[partner(p, action)]

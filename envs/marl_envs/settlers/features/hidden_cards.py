@@ -1,4 +1,4 @@
-"""What the mover expects of the cards that they cannot see, and what their own hand can win."""
+"""What the mover expects of the cards that they cannot see."""
 
 from typing import Any, TypeAlias
 
@@ -7,12 +7,11 @@ import numpy as np
 from marl_envs.compiled import kernel
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import board
-from marl_envs.settlers.board import CITY, COSTS, KNIGHT, RESOURCES, ROAD, SEATS, SETTLEMENT
-from marl_envs.settlers.features.building_plans import FAR, PLANNED, Plans
+from marl_envs.settlers.board import KNIGHT, RESOURCES, SEATS
 from marl_envs.settlers.features.measures import ME, total_production
 from marl_envs.settlers.ledger import Ledger
+from marl_envs.settlers.offer_sight import OfferSight, gain, partner
 from marl_envs.settlers.position import (
-    SETUP_ROAD,
     STEALING,
     UNSEEN,
     Position,
@@ -21,7 +20,6 @@ from marl_envs.settlers.position import (
     public_points,
 )
 from marl_envs.settlers.records import zero
-from marl_envs.settlers.trading import OfferSight, gain, partner
 
 BELIEFS = np.dtype(
     [
@@ -92,8 +90,10 @@ def expect_cards(
     """
     kind, victim, opponent = act.KIND[action], victim_of(p, action, beliefs), partner(p, action)
     in_vain = kind == act.ACCEPT and hand_size(p, before.mover) < hand_size(before, before.mover)
-    if kind == act.OFFER or kind == act.OFFER_DRAFT:
-        beliefs.stock = _in_stock(p, offer, action, beliefs)
+    if act.PROPOSES[action]:
+        for seat in range(1, p.players):
+            if opponent in (ME, seat):
+                beliefs.stock = max(beliefs.stock, in_stock(seat, offer, action, beliefs))
         in_vain = beliefs.stock < 0.5
     for resource in range(RESOURCES):
         if in_vain:
@@ -113,69 +113,11 @@ def expect_cards(
 
 
 @kernel
-def _in_stock(p: Position, offer: OfferSight, action: int, beliefs: Beliefs) -> float:
-    best = 0.0
-    for seat in range(1, p.players):
-        share = 1.0
-        for resource in range(RESOURCES):
-            asked = gain(offer, action, resource)
-            if asked > 0:
-                share = min(share, beliefs.hands[seat, resource] / asked)
-        best = max(best, share)
-    return best
-
-
-@kernel
-def points_in_reach(p: Position, beliefs: Beliefs, plans: Plans) -> int:
-    """The most points that the mover's hand buys in one turn, with one development card."""
-    if p.phase <= SETUP_ROAD:
-        return 0
-    best = _points_for_sale(p, beliefs, plans, p.free_roads, 0)
-    if p.turn == ME and p.card_played:
-        return best
-    plain = best
-    for card in range(board.MONOPOLY):
-        if p.cards[ME, card] <= p.new_cards[card]:
-            continue
-        if card == KNIGHT:
-            holder = p.largest_army
-            record = board.MIN_LARGEST_ARMY - 1 if holder < 0 else p.played[holder, KNIGHT]
-            best = max(best, plain + 2 * (holder != ME and p.played[ME, KNIGHT] >= record))
-        else:
-            roads, cards = 2 * (card == board.ROAD_BUILDING), 2 * (card == board.YEAR_OF_PLENTY)
-            best = max(best, _points_for_sale(p, beliefs, plans, roads, cards))
-    return best
-
-
-@kernel
-def _points_for_sale(
-    p: Position, beliefs: Beliefs, plans: Plans, free_roads: int, free_cards: int
-) -> int:
-    """Tries each mix of the longest road, the planned settlements and cities."""
-    best = 0
-    for award in range(1 + (plans.award_roads < FAR)):
-        roads = award * plans.award_roads
-        for settlements in range(min(PLANNED, board.MAX_SETTLEMENTS - p.settlements[ME]) + 1):
-            if settlements:
-                roads += plans.spot_roads[settlements - 1]
-                if plans.spot[settlements - 1] == board.NOBODY:
-                    break
-            most = min(board.MAX_CITIES - p.cities[ME], p.settlements[ME] + settlements)
-            paid, cities = max(0, roads - free_roads), 0
-            while cities <= most and _lacks(p, beliefs, paid, settlements, cities) <= free_cards:
-                cities += 1
-            if cities == 0 or p.roads[ME] + roads > board.MAX_ROADS:
-                break
-            best = max(best, 2 * award + settlements + cities - 1)
-    return best
-
-
-@kernel
-def _lacks(p: Position, beliefs: Beliefs, roads: int, settlements: int, cities: int) -> int:
-    """The cards that the mover lacks for some pieces, after trading all that is spare."""
-    lacking = 0
+def in_stock(seat: int, offer: OfferSight, action: int, beliefs: Beliefs) -> float:
+    """The fraction of what `action` asks for that a seat seems to hold."""
+    fraction = 1.0
     for resource in range(RESOURCES):
-        cost = roads * COSTS[ROAD, resource] + settlements * COSTS[SETTLEMENT, resource]
-        spare = int(beliefs.hands[ME, resource] + 0.01) - cost - cities * COSTS[CITY, resource]
-        lacking -= spare // p.rate[ME, resource] if spare >= p.rate[ME, resource] else min(spare, 0)
-    return lacking
+        asked = gain(offer, action, resource)
+        if asked > 0:
+            fraction = min(fraction, beliefs.hands[seat, resource] / asked)
+    return fraction
