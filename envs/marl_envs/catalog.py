@@ -56,6 +56,12 @@ CATALOG = {
     "marl/warehouse-v0": Entry(
         "warehouse.env:Warehouse", "warehouse.draw:WarehouseScene", "Robots fetch requested shelves"
     ),
+    "marl/kitchen-v0": Entry(
+        "kitchen.env:Kitchen", "kitchen.draw:KitchenScene", "Two cooks serve onion soup"
+    ),
+    "marl/battle-v0": Entry(
+        "battle.env:Battle", "battle.draw:BattleScene", "Two small armies fight, as in StarCraft"
+    ),
     "marl/tennis-v0": Entry(
         "tennis.env:Tennis", "tennis.draw:TennisScene", "Two rackets keep a rally going"
     ),

@@ -60,6 +60,7 @@ class Game(Batch, Generic[A]):
 
     accepts: ClassVar[type[Arguments]]  # of a game whose constructor is this class's
     stat_names: ClassVar[tuple[str, ...]] = ()
+    strict_masks: ClassVar[bool] = True  # a masked action is an error; else the rules must take it
     _remake: Callable[[], Self]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -233,7 +234,7 @@ class Game(Batch, Generic[A]):
             if not within:
                 kept.clip(low, high, out=kept)
             wrong = kept != given
-            if group.name in self.now.masks:
+            if self.strict_masks and group.name in self.now.masks:
                 masks = self.now.masks[group.name]
                 firsts = np.arange(0, masks.size, masks.shape[-1]).reshape(kept.shape)
                 wrong |= ~masks.take(firsts + kept)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from marl_envs import make_batch
 from marl_envs.catalog import CATALOG
 
 SIMULTANEOUS = [env_id for env_id, entry in CATALOG.items() if not entry.turn_based]
+WITHOUT_CHANCE = ["marl/kitchen-v0"]
 LONGEST_EPISODE = 20_000
 
 every_env = pytest.mark.parametrize("env_id", CATALOG)
@@ -120,7 +122,7 @@ def test_a_seed_decides_the_future(env_id):
     expected = future(fresh)
     np.testing.assert_equal(future(used), expected)
     used.reset(seed=3)
-    with pytest.raises(AssertionError):
+    with nullcontext() if env_id in WITHOUT_CHANCE else pytest.raises(AssertionError):
         np.testing.assert_equal(future(used), expected)
 
 
@@ -215,7 +217,7 @@ def test_illegal_actions_are_refused_and_change_nothing(env_id):
     illegal = [np.nan]
     if isinstance(group.action_space, spaces.Discrete):
         illegal += [-1, group.action_space.n, 0.5, 1e30]
-    if group.name in game.now.masks:
+    if game.strict_masks and group.name in game.now.masks:
         illegal += np.flatnonzero(~game.now.masks[group.name][0, seat])[:1].tolist()
     actions = {
         name: a.astype(float) for name, a in random_moves(game, np.random.default_rng(0)).items()

@@ -1,0 +1,1 @@
+"""StarCraft-style battles: two small armies fight on an open field."""

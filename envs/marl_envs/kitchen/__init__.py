@@ -1,0 +1,1 @@
+"""Overcooked: two cooks share a small kitchen, and serve onion soup."""
