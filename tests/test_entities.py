@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import marl
 import toys
-from marl.networks.build import build_policy
 from marl.networks.spec import NetworkSpec
+from marl.policies.build import build_policy
 from marl.replay.minibatch import Rewards
 from marl.spaces.inputs import Inputs
 from marl.spaces.layouts import layout_of

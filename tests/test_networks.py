@@ -20,8 +20,8 @@ from marl.networks.distribution import Distribution
 from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser
-from marl.networks.policies import dueling
 from marl.networks.recurrent import GRU, WindowLSTM
+from marl.policies.base import dueling
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs
 from marl.spaces.observations import Picture

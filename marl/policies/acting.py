@@ -13,7 +13,7 @@ from marl.adapters.agents import AgentSpec, name_of
 from marl.adapters.arguments import restored
 from marl.networks.custom import Network
 from marl.networks.encoder import EncoderClass
-from marl.networks.policies import PolicyNet
+from marl.policies.base import PolicyNet
 from marl.policies.bots import ScriptedPlayer
 from marl.policies.controller import GroupController
 from marl.policies.player import Player, RandomPlayer, network_of, playing

@@ -13,11 +13,11 @@ import torch
 
 from marl._utils.bundle import shipped_policy
 from marl._utils.errors import RunError, missing_extra
-from marl.networks.afterstate import AfterstateNet
 from marl.networks.encoder import EncoderClass
-from marl.networks.policies import EncoderPolicy, PolicyNet
 from marl.ops.fused import unfused
 from marl.policies.acting import Policy
+from marl.policies.afterstate import AfterstateNet
+from marl.policies.base import EncoderPolicy, PolicyNet
 from marl.policies.graphs import Acting, Judging
 from marl.policies.saved import SavedPolicy, weights_of
 from marl.spaces.actions import ActionCodec

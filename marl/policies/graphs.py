@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.networks.afterstate import AfterstateNet
-from marl.networks.policies import EncoderPolicy
+from marl.policies.afterstate import AfterstateNet
+from marl.policies.base import EncoderPolicy
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs
 

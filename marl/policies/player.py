@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from marl.networks.policies import PolicyNet
+from marl.policies.base import PolicyNet
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group

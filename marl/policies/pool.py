@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl.networks.policies import PolicyNet
+from marl.policies.base import PolicyNet
 
 SWAPS = 200  # times over the budget that the rival changes
 LONGEST_STAY = 500  # batched steps

@@ -13,11 +13,11 @@ from marl._utils.bundle import shipped_policy
 from marl._utils.errors import MarlError
 from marl._utils.runtime import torch_seed
 from marl._utils.text import one_line
-from marl.networks.build import build_policy
 from marl.networks.custom import Network
 from marl.networks.encoder import EncoderClass
-from marl.networks.policies import PolicyNet, UserClasses
 from marl.networks.spec import NetworkSpec
+from marl.policies.base import PolicyNet, UserClasses
+from marl.policies.build import build_policy
 from marl.spaces import nested
 from marl.storage.archive import DamagedError, load_tree, save_tree
 from marl.storage.config import Config

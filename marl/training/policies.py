@@ -3,8 +3,8 @@
 from marl._utils.errors import MarlError
 from marl.config.plan import Job, Plan
 from marl.learners.build import network_spec
-from marl.networks.build import build_policy
-from marl.networks.policies import PolicyNet, UserClasses
+from marl.policies.base import PolicyNet, UserClasses
+from marl.policies.build import build_policy
 from marl.policies.factory import PlayerFactory, is_run
 from marl_envs.batch import Group
 

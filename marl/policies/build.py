@@ -1,9 +1,9 @@
 """Builds the policy network that a specification describes."""
 
 from marl._utils.errors import MarlError
-from marl.networks.afterstate import AfterstateNet
-from marl.networks.policies import Actor, PolicyNet, QNetwork, StochasticActor, UserClasses
 from marl.networks.spec import NetworkSpec
+from marl.policies.afterstate import AfterstateNet
+from marl.policies.base import Actor, PolicyNet, QNetwork, StochasticActor, UserClasses
 from marl_envs.batch import Group
 
 KINDS: dict[str, type[PolicyNet]] = {

@@ -9,8 +9,8 @@ from marl._utils.errors import MarlError
 from marl.networks.head import ILLEGAL
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser
-from marl.networks.policies import PolicyNet, UserClasses
 from marl.networks.spec import NetworkSpec
+from marl.policies.base import PolicyNet, UserClasses
 from marl.spaces.inputs import Candidates, Decision, Inputs
 from marl_envs.batch import Array, Group
 from marl_envs.compiled import kernel
