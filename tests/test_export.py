@@ -41,8 +41,7 @@ def test_pictures_memory_and_mixed_actions(tmp_path):
 
 def test_each_snapshot_has_its_own_file_and_none_lands_in_the_package(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("marl.policies.export._write", lambda net, inputs, path: path.touch())
-    monkeypatch.setattr("marl.policies.export._verify", lambda *_: None)
+    monkeypatch.setattr("marl.policies.export._write", lambda net, path: path.touch())
     run = marl.train("marl/spread-v0", settings=toys.QUICK, steps=8, out="run", quiet=True)
     paths = [*marl.export(run), *marl.export(run, "last"), *marl.export("marl/spread-v0")]
     names = "run/agent.onnx", "run/agent.last.onnx", "agent.spread-v0.onnx"

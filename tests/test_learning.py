@@ -207,8 +207,6 @@ def test_a_users_encoder(tmp_path):
     run = marl.train(
         toys.Quiz, settings=settings, steps=600, out=tmp_path, encoder=Squares, quiet=True
     )
-    with pytest.raises(marl.MarlError, match="encoder=Squares"):
-        marl.load(run.folder)
     assert toys.mean_return(marl.load(run.folder, encoder=Squares)._snapshot, toys.Quiz()) == 1
     assert marl.resume(run, steps=640, quiet=True).metrics[-1]["steps"] == 640
 

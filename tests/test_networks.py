@@ -21,7 +21,7 @@ from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser
 from marl.networks.recurrent import GRU, WindowLSTM
-from marl.policies.base import dueling
+from marl.policies.q_network import dueling
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs
 from marl.spaces.observations import Picture

@@ -63,7 +63,7 @@ def test_settings_that_have_an_effect_get_none():
 
 
 def test_afterstate_does_not_ignore_an_encoder_silently():
-    with pytest.warns(UserWarning, match="encoder Quiz has no effect"):
+    with pytest.raises(marl.MarlError, match="'encoder' does not apply"):
         plan("marl/settlers-v0", "afterstate", {"afterstates": True}, encoder=toys.Quiz)
 
 

@@ -16,7 +16,7 @@ from marl.adapters.batches import RandomPlay, open_batch
 from marl.adapters.spec import EnvSpec
 from marl.adapters.workers import DividedBatch
 from marl.config.check import check, explain
-from marl.evaluation.episodes import Episodes, EpisodeStats
+from marl.evaluation.episodes import EpisodeStats
 
 TOYS = Path(toys.__file__)
 EXAMPLES = TOYS.parents[1] / "scenarios" / "examples"
@@ -253,16 +253,6 @@ def test_against_rotates_the_seats_and_a_draw_is_no_win(tmp_path):
     result = marl.evaluate(train(Unfair, tmp_path), 400, "random")
     assert (result["win_rate"], result["loss_rate"]) == pytest.approx((1 / 3, 1 / 3), abs=0.05)
     assert result["returns"]["agent_1"] == 0
-
-
-def test_a_reported_win_outranks_the_returns():
-    teams, returns = np.array([[1, 1, 0], [0, 0, 1]], bool), np.array([[2.0, 2, 3], [1, 3, 2]])
-    assert Episodes(None, returns, {}, None, None, None).winners(teams).tolist() == [[0, 1], [0, 0]]
-    won = {"won": np.array([[np.nan, 1, 0], [0, 0, 1]])}
-    assert Episodes(None, returns, won, None, None, None).winners(teams).tolist() == [
-        [1, 0],
-        [0, 1],
-    ]
 
 
 def test_a_users_bot_is_held_to_the_rules(tmp_path):

@@ -13,6 +13,7 @@ from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
 from marl.evaluation.episodes import EpisodeStats
 from marl.policies.controller import Controller, GroupController
+from marl.policies.player import Player
 from marl.replay import links
 from marl.replay.buffer import Contents, Replay
 from marl.replay.minibatch import Reader, Rewards
@@ -26,10 +27,10 @@ def sampler_of(replay, seed=0, kind=Sampler, **more):
     return kind(replay, Reader(replay.groups[0], 3), replay.groups[0].slots, seed, **more)
 
 
-class BySerial:
+class BySerial(Player):
     """Plays its observation's serial modulo 5, and notes the window that it was shown."""
 
-    history, repeat, state_size = 3, 1, 0
+    history = 3
 
     def __init__(self):
         self.windows = {}

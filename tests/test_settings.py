@@ -5,7 +5,6 @@ import torch
 import toys
 from marl.policies.acting import Policy
 from marl.replay.minibatch import Rewards
-from toys import BRISK
 
 
 def optimizers_of(learner):
@@ -63,28 +62,3 @@ def test_practice_trains_the_encoder_alone_to_predict():
             loop.advance(0)
         after = [weights_of(optimizer) for optimizer in learner.optimizer]
         assert torch.equal(after[0], encoder) and not torch.equal(after[1], q)
-
-
-def test_the_pool_changes_its_rival_within_a_short_run():
-    with toys.looping("marl/tag-v0", "dqn", pool_size=5) as loop:
-        rival, met = loop.pool.rivals["agent"].mlp.weight, set()
-        for tick in range(100):
-            loop.advance(tick / 100)
-            met.add(rival.sum().item())
-            if tick % 20 == 19:
-                loop.pool.remember()
-    assert len(met) >= 4
-
-
-def test_the_pools_seats_are_played_by_the_past_and_not_learnt_from():
-    settings = {"pool_size": 2, "pool_share": 0.5, "epsilon": 0} | BRISK
-    with toys.looping(toys.Quiz, "dqn", {}, 600, **settings) as loop:
-        sample = loop.learners["agent"].sampler.sample(400, 1, Rewards(0.9))
-        worlds = [set(sample.rows[counted] % 4) for counted in sample.counted]
-        assert worlds == [{0, 2, 3}, {1, 2, 3}]
-        untrained, trained = loop.pool.rivals["agent"], loop.learners["agent"].policy
-        assert not torch.equal(untrained.mlp.weight, trained.mlp.weight)
-        loop.pool.remember()
-        loop.pool.remember()
-        loop.pool.tick(10**6, 1.0)
-        assert torch.equal(untrained.mlp.weight, trained.mlp.weight)

@@ -69,7 +69,7 @@ def test_a_second_ctrl_c_is_obeyed_and_nohup_is_respected(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name", "number"),
-    [(recorder, "play_out", 2), (recorder, "play_out", 3), (recorder.Match, "record", 1)],
+    [(recorder, "play", 2), (recorder, "play", 3), (recorder.Match, "record", 1)],
     ids=["an evaluation", "the last evaluation", "a video"],
 )
 def test_a_signal_cuts_long_work_short_and_resuming_is_exact(

@@ -162,4 +162,4 @@ def _idle_loop(settings: dict[str, Any], **arguments: Any) -> Loop:
     plan = _plan(request)
     keep_freed_memory()  # as every run does
     batch = open_batch(request.env_spec, plan.run.num_envs, workers=0)
-    return Loop(plan, PlayerFactory(batch, None, request.encoder))
+    return Loop(plan, PlayerFactory(batch))

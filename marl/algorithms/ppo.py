@@ -57,13 +57,13 @@ class PPO(OnPolicyLearner):
         features = self.policy.encoder(obs)
 
         # The policy: maximise min(r A, clip(r, 1 − ε, 1 + ε) A), and its entropy.
-        pi = self.policy.distribution(obs, features)
+        pi = self.policy.evaluate(obs, batch.actions, features)
         advantages = standardised(batch.advantages, weights)
         ratio = (pi.log_prob(batch.actions) - batch.extra("log_prob")).clamp(max=10).exp()
         gain = torch.minimum(ratio * advantages, ratio.clamp(1 - s.clip, 1 + s.clip) * advantages)
         entropy = (pi.entropy() * weights).sum()
         if self.magnet:
-            gain = gain - s.magnet * pi.kl(self.magnet.distribution(obs))
+            gain = gain - s.magnet * pi.kl(self.magnet.evaluate(obs, batch.actions))
         actor_loss = -(gain * weights).sum() - self.rate(s.entropy) * entropy
 
         # The critic: minimise (V(o) − G)² for the λ-return G, in units of its deviation.

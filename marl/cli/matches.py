@@ -21,10 +21,9 @@ from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.matches import Match, Rival
 from marl.evaluation.scores import Source, seat
 from marl.policies.factory import PlayerFactory, full_name, is_run
-from marl.policies.saved import SavedPolicy
+from marl.policies.saved import PLAIN, SavedPolicy
 from marl.policies.sharing import widened
 from marl.storage.folder import Folder
-from marl.storage.named_code import PLAIN
 from marl.viewer.match import slot_of
 from marl.viewer.saves import Table
 from marl_envs.catalog import make_game

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import create_model
 
@@ -15,13 +15,13 @@ from marl.algorithms.choice import preferences
 from marl.config.defaults import Task
 from marl.config.given import given_for
 from marl.learners import Learner, Network, OffPolicyLearner, OnPolicyLearner, OnPolicySettings
-from marl.networks.spec import NetworkSpec, PolicyKind
+from marl.networks.spec import NetworkSpec
+from marl.policies.build import policy_class
 from marl.policies.factory import full_name, is_run
-from marl.policies.saved import weights_of
+from marl.policies.saved import spec_of
 from marl.settings.learners import LearnerSettings, NetworkSettings, ReplaySettings
 from marl.settings.run import RunSettings
 from marl.spaces.actions import ActionCodec
-from marl.storage.archive import load_tree
 from marl_envs.batch import Group
 
 STOCK_NETWORKS = ("mlp", "set", "cnn")
@@ -66,7 +66,7 @@ def choose(
         strangers = given.keys() - {*kind.Settings.model_fields, *RunSettings.model_fields}
         if not issubclass(kind, OffPolicyLearner):
             strangers |= given.keys() & {"practice_steps", "replay_size"}
-        return len(strangers) + bool(start and start.kind != kind.policy_kind)
+        return len(strangers) + bool(start and start.kind != policy_class(kind).kind)
 
     return min(_suiting([*candidates, *ranked], [group], task), key=misfits)
 
@@ -75,8 +75,7 @@ def starting_network(group: Group, init_from: Any) -> NetworkSpec | None:
     """The network that a group would begin with, which no default may contradict."""
     with suppress(MarlError, KeyError):  # the loop reports what is wrong with that run
         if isinstance(init_from, str) and is_run(init_from):
-            groups = load_tree(weights_of(init_from), arrays=False)["groups"]
-            return NetworkSpec(**groups[group.name]["blueprint"])
+            return spec_of(init_from, group.name)
     return None
 
 
@@ -90,8 +89,7 @@ def learner_class(name: str) -> type[Learner] | None:
             f"{missing[0]}({', '.join(inspect.signature(getattr(kind, missing[0])).parameters)})"
         )
         raise MarlError(f"{kind.__name__} lacks a method: define {shown}")
-    if getattr(kind, "policy_kind", None) not in (kinds := get_args(PolicyKind)):
-        raise MarlError(f"{kind.__name__} needs the attribute policy_kind, one of {kinds}")
+    policy_class(kind)  # or refuse
     bases = {OffPolicyLearner: ReplaySettings, OnPolicyLearner: OnPolicySettings}
     base = next((s for b, s in bases.items() if issubclass(kind, b)), LearnerSettings)
     if not (isinstance(kind.Settings, type) and issubclass(kind.Settings, base)):
@@ -144,18 +142,14 @@ def check_suits(
 def _objection(kind: type[Learner], settings: Any, groups: Sequence[Group], task: Task) -> str:
     try:
         needs = kind.needs(settings, groups)
+        for group in groups:
+            policy_class(kind).check(group, task.batch, group.name in task.probe.afterstates)
     except MarlError as error:
         return str(error)
     agents = {agent for group in groups for agent in group.agents}
     teams = [team for team in task.batch.teams if agents & set(team)]
     if needs.team and task.batch.teams_declared and len(teams) > 1:
         return f"trains one team, but {teams[0][0]} and {teams[1][0]} are on different teams"
-    for group in groups if kind.policy_kind == "afterstate" else ():
-        if group.name not in task.probe.afterstates or ActionCodec(group.action_space).size > 1:
-            return (
-                f'needs Discrete actions and info["afterstates"] for {group.name!r}, '
-                "as with --env-arg afterstates=true"
-            )
     return ""
 
 

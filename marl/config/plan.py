@@ -15,13 +15,13 @@ from marl.config.defaults import Task
 from marl.config.given import check_names, given_for, warn_without_effect
 from marl.config.request import Request
 from marl.learners import Learner, Needs, OnPolicyLearner
-from marl.learners.build import GRU_SIZE
 from marl.networks.custom import Network
-from marl.networks.spec import NetworkSpec
+from marl.networks.spec import GRU_SIZE, NetworkSpec
+from marl.policies.build import policy_class
 from marl.policies.factory import full_name
 from marl.replay.buffer import Contents
 from marl.settings.base import Settings
-from marl.settings.learners import LearnerSettings, NetworkSettings
+from marl.settings.learners import LearnerSettings
 from marl.settings.run import RunSettings
 from marl.storage.config import Config, validate
 from marl_envs.batch import Batch, Group
@@ -64,7 +64,9 @@ def make_plan(request: Request, batch: Batch, probe: EnvProbe) -> Plan:
     """`batch` is one world of the environment. Planning a complete config changes nothing."""
     config, inherited = request.config, _fitted(request)
     layers = [inherited, config.settings]
-    task = Task(batch, probe, config.schedule or config, bool(config.encoder))
+    task = Task(
+        batch, probe, config.schedule or config, any("encoder" in layer for layer in layers)
+    )
 
     # Who plays each group.
     algos = assignment.assign(config.algo, task, inherited | config.settings, request.candidates)
@@ -105,7 +107,6 @@ def make_plan(request: Request, batch: Batch, probe: EnvProbe) -> Plan:
 
     limits.check_memory_needs(run, learners, task, row_bytes)
     limits.check_consistent(run, learners, task)
-    _check_encoder(config.encoder, learners)
     summed = *contents.teams, *contents.payers.values()
     if probe.rivals and any(len(team) == len(batch.agents) for team in summed):
         caution("these agents' rewards move against each other, and they will learn from the sum")
@@ -181,14 +182,6 @@ def _jobs(
     return list(jobs.values())
 
 
-def _check_encoder(encoder: str | None, learners: Mapping[str, LearnerSettings]) -> None:
-    readers = [s for s in learners.values() if isinstance(s, NetworkSettings)]
-    if encoder and not readers:
-        caution(f"the encoder {encoder} has no effect here: an afterstate network has none")
-    if encoder and any(s.network == "set" for s in readers):
-        raise MarlError(f"the encoder {encoder} would replace network=set: give only one of them")
-
-
 def _contents(
     batch: Batch,
     jobs: Sequence[Job],
@@ -199,7 +192,9 @@ def _contents(
         return [slot for group in groups for slot in range(group.slots.start, group.slots.stop)]
 
     central = any(job.needs.everyone for job in jobs)
-    judges = {g.name for job in jobs for g in job.groups if job.kind.policy_kind == "afterstate"}
+    judges = {
+        g.name for job in jobs for g in job.groups if policy_class(job.kind).reads_afterstates
+    }
     everyone = {group.name for group in batch.groups}
     # A centralised critic replays every other player's policy, which may read afterstates.
     read = judges | (everyone - learners.keys() if central else set())
@@ -215,7 +210,9 @@ def _contents(
     if not batch.teams_declared and all(len(side) == 1 for side in sides):
         sides = [sharing]
     return Contents(
-        observed=everyone if central else learners.keys() - judges,
+        observed=everyone
+        if central or any(policy_class(job.kind).reads_team for job in jobs)
+        else learners.keys() - judges,
         afterstates={name: shape for name, shape in offered.items() if name in read},
         state=state if insisted or state <= LONGEST_STATE else 0,
         teams=teams,

@@ -27,7 +27,6 @@ class Request:
     config: Config  # with only the settings that the user gave
     inherited: Mapping[str, Any] = field(default_factory=dict)  # from a scenario or config.json
     new_algo: bool = False  # inherited settings that no longer apply are then dropped
-    encoder: Callable[..., Any] | None = None
     source: Path | None = None  # the config.json that errors should point into
     candidates: tuple[str, ...] = ()
 
@@ -57,13 +56,11 @@ def make_request(
     name, base, source, saved = _base(target, with_env=not env)
     script = str(base.script) if base.script and has_own_code(base.script) else None
     env_spec = env_spec_for(env or base.env, {**base.env_args, **(env_args or {})}, script)
-    encoder = encoder or base.encoder
-    if saved and saved.encoder and not encoder:
-        raise MarlError(f"{source} needs marl.train(..., encoder={saved.encoder})")
     own_budget = steps is not None or seconds is not None
     if not own_budget:
         steps, seconds = base.steps, base.seconds
-    given, inherited = _plain(settings or {}), _plain(base.settings)
+    given = _plain({**(settings or {}), **({"encoder": encoder} if encoder else {})})
+    inherited = _plain({**base.settings, **({"encoder": base.encoder} if base.encoder else {})})
     auto = {k: v for k, v in saved.auto.items() if k not in given} if saved else {}
     algos = _merged(base.algo, algo)
     # What was chosen for one request must not reach another. Only a run that has `behaviour`
@@ -82,10 +79,9 @@ def make_request(
         "seconds": DEFAULT_SECONDS if steps is None and seconds is None else seconds,
         "schedule": saved.schedule if saved and not own_budget else None,
         "device": device or (saved.device if saved else "cpu"),
-        "encoder": getattr(encoder, "__name__", "encoder") if encoder else None,
     }
     config = validate(Config, fields, "argument")
-    return Request(name, env_spec, config, inherited, algo is not None, encoder, source)
+    return Request(name, env_spec, config, inherited, algo is not None, source)
 
 
 def explicit(settings: Mapping[str, Any], auto: Mapping[str, Any]) -> dict[str, Any]:

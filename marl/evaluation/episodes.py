@@ -1,14 +1,22 @@
-"""Keeps the books of the episodes under way, and plays whole ones for evaluation."""
+"""Keeps the books of the episodes under way, and plays whole ones for any score."""
 
+import time
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import numpy as np
 
-from marl.policies.controller import Controller, Moves
+from marl.evaluation.results import Episodes
+from marl.policies.controller import Moves
+from marl.policies.factory import PlayerFactory
+from marl.policies.lineup import Lineup, team_seats
 from marl_envs.batch import Array, Batch, Step
+
+
+def seed_for(purpose: str, seed: int) -> int:
+    """A seed whose episodes are not those of any other purpose. Every simulator takes 31 bits."""
+    return int(np.random.default_rng([zlib.crc32(purpose.encode()), seed]).integers(2**31))
 
 
 class EpisodeStats:
@@ -66,78 +74,51 @@ class Fingerprints:
             self.values = self.values * 1_000_003 + column
 
 
-@dataclass
-class Episodes:
-    worlds: Array  # [episode]: where each was played
-    returns: Array  # [episode, slot]
-    stats: dict[str, Array]  # [episode, slot]; NaN where not reported
-    cut: int  # how many reached the limit on their steps
-    steps: int  # in all, with those of episodes that were not counted
-    fingerprints: Array  # [episode]: equal where one game was played again; all 0 unless asked for
-
-    def mean_stats(self, seats: Array) -> dict[str, float]:
-        """Over the agents in `seats`, bool `[episode, slot]`, that reported each."""
-        return {
-            name: float(values[counted].mean())
-            for name, values in self.stats.items()
-            if (counted := seats & np.isfinite(values)).any()
-        }
-
-    def outcomes(self, teams: Array, held: Array) -> tuple[Array, Array]:
-        """Whether the team `held[episode]` won, and whether any other did."""
-        winners = self.winners(teams)
-        won = winners[np.arange(len(held)), held]
-        return won, winners.sum(1) > won
-
-    def winners(self, teams: Array) -> Array:
-        """Bool `[episode, team]` from `[team, slot]`: by `won`, else the one highest return."""
-        if "won" in self.stats:
-            return np.asarray((self.stats["won"] > 0) @ teams.T)
-        means = self.returns @ teams.T / teams.sum(1)
-        top = means == means.max(1, keepdims=True)
-        return np.asarray(top & (top.sum(1, keepdims=True) == 1))
-
-
-def team_seats(batch: Batch, teams: Sequence[Sequence[str]] | None = None) -> Array:
-    """Bool `[team, slot]`."""
-    return np.array([[agent in team for agent in batch.agents] for team in teams or batch.teams])
-
-
 def play(
-    batch: Batch,
-    controller: Controller,
+    factory: PlayerFactory,
+    lineup: Lineup,
     episodes: int,
     seed: int,
     limit: int | None,
     allowance: int | None = None,
-    identify: bool = False,
+    distinct: bool = False,
+    seconds: float | None = None,
 ) -> Episodes:
     """Each world plays a fixed share, so that short episodes are not counted more often.
 
-    After `allowance` steps, the episodes under way are the last. `identify` takes fingerprints.
+    After `allowance` steps or `seconds`, the episodes under way are the last. With `distinct`, a
+    game that is played again, as greedy players do unless the deal differs, is evidence only once.
     """
+    batch, controller = factory.batch, lineup.controller(factory, seed)
     owed = np.bincount(np.arange(episodes) % batch.worlds, minlength=batch.worlds)
-    episode_stats = EpisodeStats(batch, limit)
-    fingerprints = Fingerprints(batch)
-    worlds, returns, stats, games, cut = [], [], [], [], 0
-    step, steps = episode_stats.add(batch.reset(seed)), 0
+    books, fingerprints = EpisodeStats(batch, limit), Fingerprints(batch)
+    distinct = distinct and lineup.contest and not lineup.has_random_player
+    deadline = time.perf_counter() + (inf if seconds is None else seconds)
+    rows: list[dict[str, Any]] = []
+    step, steps = books.add(batch.reset(seed)), 0
     while owed.any():
-        moves = controller(step)
-        if identify:
+        moves, begun = controller(step), ~step.done
+        if distinct:
             fingerprints.add(step, moves)
-        step, steps = episode_stats.add(batch.step(moves.real)), steps + batch.worlds
-        if allowance and steps > allowance:
+        step, steps = books.add(batch.step(moves.real)), steps + batch.worlds
+        if steps > (allowance or inf) or time.perf_counter() > deadline:
             owed = owed.clip(max=1)
-        if len(ended := np.flatnonzero(step.done & ~step.failed & (owed > 0))):
-            owed[ended] -= 1
-            cut += int(episode_stats.cut[ended].sum())
-            worlds.append(ended)
-            games.append(fingerprints.values[ended])
-            returns.append(episode_stats.returns[ended])
-            stats.append({name: values[ended] for name, values in episode_stats.stats.items()})
-    reported = {
-        name: np.concatenate([s.get(name, r * np.nan) for s, r in zip(stats, returns, strict=True)])
-        for name in episode_stats.stats
-    }
-    where, earned, played = np.concatenate(worlds), np.concatenate(returns), np.concatenate(games)
-    return Episodes(where, earned, reported, cut, steps, played)
+        # A world that fails as it is reset has lost no episode.
+        for world in np.flatnonzero(step.done & begun & (owed > 0)):
+            owed[world] -= 1
+            rows.append(
+                {
+                    "worlds": world,
+                    "returns": books.returns[world].copy(),
+                    "stats": {name: values[world].copy() for name, values in books.stats.items()},
+                    "lengths": books.lengths[world],
+                    "cut": books.cut[world],
+                    "failed": step.failed[world],
+                    "fingerprints": fingerprints.values[world] if distinct else len(rows),
+                }
+            )
+    rows.sort(key=lambda row: row["worlds"])
+    reports, unreported = [row.pop("stats") for row in rows], np.full(len(batch.agents), np.nan)
+    stats = {name: np.array([r.get(name, unreported) for r in reports]) for name in books.stats}
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return Episodes(lineup, batch.agents, team_seats(batch), limit, steps, stats, **columns)

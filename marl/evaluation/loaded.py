@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
-from marl._utils.errors import caution
+from marl._utils import user_code
+from marl._utils.errors import MarlError, caution
 from marl.adapters import behaviour
 from marl.adapters.spec import EnvSpec, env_spec_for
+from marl.config.request import Target, make_request
 from marl.networks.encoder import EncoderClass
+from marl.policies.build import provide_encoder
 from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy, weights_of
 from marl.policies.sharing import widened
 from marl.settings.run import RunSettings
 from marl.storage.config import Config, validate
-from marl.storage.folder import Folder, live_objects
-from marl.storage.named_code import refuse_untrusted_env
+from marl.storage.folder import Folder
 from marl.storage.sources import changed_files, open_config
 from marl_envs.batch import Batch
 
@@ -28,7 +30,6 @@ class LoadedRun:
     env_spec: EnvSpec
     folder: Folder | None
     limit: int | None  # on an episode's steps
-    encoder: EncoderClass | None
     config: Config | None
 
     @classmethod
@@ -40,24 +41,33 @@ class LoadedRun:
         env_args: Mapping[str, Any] | None = None,
         encoder: EncoderClass | None = None,
     ) -> Self:
-        encoder = encoder or live_objects(run)[1]
         path = weights_of(run, which)
         folder, config = Folder.holding(path), None
         if folder:
-            config = open_config(folder.read_config(), folder.config, with_env=not env)
+            provide_encoder(encoder, (config := folder.read_config()).settings)
+            config = open_config(config, folder.config, with_env=not env)
         snapshot = SavedPolicy.load(path, encoder)
-        name, args, script, settings = snapshot.env, snapshot.env_args, None, RunSettings()
+        name, args, script = snapshot.env, snapshot.env_args, None
         if config:
             name, args, script = config.env, config.env_args, config.script
-            limits = ("max_episode_steps", "eval_max_episode_steps")
-            settings = validate(
-                RunSettings, {k: v for k, v in config.settings.items() if k in limits}
+        elif not env and ":" in name and name not in user_code.live:  # it would be imported
+            raise MarlError(
+                f"{path} names the code {name}, and weights may not name code to run: "
+                "if you trust it, name it yourself with --env or env="
             )
-        elif not env:
-            refuse_untrusted_env(name, path)
         env_spec = env_spec_for(env or name, {**args, **(env_args or {})}, script)
         env_spec = as_configured(env_spec, config, {}) if config else env_spec
-        return cls(snapshot, env_spec, folder, episode_limit(settings), encoder, config)
+        return cls(snapshot, env_spec, folder, _limit(config.settings if config else {}), config)
+
+    @classmethod
+    def without_policy(cls, env: Target | None, env_args: Mapping[str, Any] | None) -> Self:
+        """An environment or a scenario, for a player that was never trained."""
+        if env is None:
+            raise MarlError("this player is not a run, so name an environment with --env or env=")
+        request = make_request(env, env_args=env_args)
+        env_spec = as_configured(request.env_spec, request.config, request.inherited)
+        nobody = SavedPolicy((), {}, {}, env_spec.name, dict(env_spec.args))
+        return cls(nobody, env_spec, None, _limit(request.inherited), None)
 
     def changes(self) -> list[str]:
         """Warns of how the environment differs from the one in training, and lists that.
@@ -72,12 +82,12 @@ class LoadedRun:
             caution(f"since this run was trained, {'; '.join(found)}")
         return found
 
-    def meet(self, rivals: Sequence[str]) -> None:
-        """Fits the environment to a contest: it needs teams, and whatever the rivals read."""
-        self.env_spec = replace(widened(self.env_spec, rivals), contest=True)
+    def meet(self, opponents: Sequence[str]) -> None:
+        """Fits the environment to a contest: it needs teams, and whatever the opponents read."""
+        self.env_spec = replace(widened(self.env_spec, opponents), contest=True)
 
     def player_factory(self, batch: Batch) -> PlayerFactory:
-        return PlayerFactory(batch, self.folder, self.encoder)
+        return PlayerFactory(batch, self.folder)
 
 
 def changes_since(config: Config, totals: list[float]) -> list[str]:
@@ -91,6 +101,11 @@ def changes_since(config: Config, totals: list[float]) -> list[str]:
 def as_configured(env_spec: EnvSpec, config: Config, beneath: Mapping[str, Any]) -> EnvSpec:
     """With the settings that bear on an environment."""
     return env_spec.for_run({**beneath, **config.settings})
+
+
+def _limit(settings: Mapping[str, Any]) -> int:
+    names = settings.keys() & {"max_episode_steps", "eval_max_episode_steps"}
+    return episode_limit(validate(RunSettings, {name: settings[name] for name in names}))
 
 
 def episode_limit(settings: RunSettings) -> int:

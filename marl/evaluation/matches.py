@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from marl._utils.errors import MarlError
-from marl.evaluation.episodes import team_seats
 from marl.evaluation.scores import Source, seat
 from marl.networks.policies import PolicyNet
 from marl.policies.controller import Controller
 from marl.policies.factory import PlayerFactory
+from marl.policies.lineup import team_seats
 from marl.policies.player import network_of
 from marl.policies.saved import SavedPolicy
 from marl.spaces.inputs import Inputs

@@ -11,6 +11,11 @@ from marl.networks.critic import Critic
 from marl.networks.custom import Network
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser, ReturnScale
+from marl.networks.team import TeamEncoder
+from marl.policies.actor import Actor, StochasticActor
+from marl.policies.afterstate import AfterstateNet
+from marl.policies.base import PolicyNet, PolicySetup
+from marl.policies.q_network import QNetwork
 from marl.replay.minibatch import Minibatch
 from marl.settings.base import setting
 from marl.settings.learners import (
@@ -25,6 +30,8 @@ from marl_envs.batch import Group
 
 __all__ = [
     "MLP",
+    "Actor",
+    "AfterstateNet",
     "CentralisedSettings",
     "Chance",
     "Critic",
@@ -44,11 +51,16 @@ __all__ = [
     "OffPolicySettings",
     "OnPolicyLearner",
     "OnPolicySettings",
+    "PolicyNet",
+    "PolicySetup",
+    "QNetwork",
     "ReplaySettings",
     "ReturnScale",
     "Schedule",
     "Setup",
     "Sharing",
+    "StochasticActor",
+    "TeamEncoder",
     "greedy_value",
     "setting",
     "td_target",

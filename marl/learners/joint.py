@@ -54,7 +54,11 @@ class JointInputs(nn.Module):
                 encoder = Encoder(Sharing(group.size, True), group, NetworkSpec(kind="q"))
                 self.owned.append(encoder)
             head = Head(replay.action_codec[group.name])
-            self.peers.append(_Peer(Reader(group, max(player.history, 1)), head, encoder, learns))
+            self.peers.append(
+                _Peer(
+                    Reader(group, max(player.history, 1), team=player.team), head, encoder, learns
+                )
+            )
         shapes = [
             (p.reader.group.size, p.encoder.size + p.head.width * actions + s.mask_absent)
             for p in self.peers
@@ -92,7 +96,7 @@ class JointInputs(nn.Module):
             name, inputs = reader.group.name, self._of(batch, reader).next_inputs
             policy: Any = setup.trained.get(name)
             if isinstance(policy, StochasticActor):
-                action = policy.distribution(inputs).sample(setup.rng)
+                action = policy.explore(inputs, setup.rng).actions
             elif policy:
                 policy = setup.learners[name].target_of(policy)
                 action, encoder = policy.act(inputs).actions, policy.encoder if learns else encoder

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from math import isfinite, prod
+from math import isfinite
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -14,21 +14,18 @@ from torch import Tensor, nn
 from marl._utils.errors import DIVERGED, MarlError, RunError
 from marl.learners.saving import load_attributes, save_attributes
 from marl.networks.normaliser import Normaliser
-from marl.networks.policies import EncoderPolicy, PolicyNet
-from marl.networks.spec import PolicyKind
 from marl.ops.optimizer import Optimizer, descend
+from marl.policies.base import EncoderPolicy, PolicyNet
 from marl.policies.player import Player
 from marl.replay.buffer import Replay
 from marl.replay.minibatch import Rewards
 from marl.settings.learners import CentralisedSettings, LearnerSettings, NetworkSettings
 from marl.settings.schedules import Schedule, rate
-from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group
 
 M = TypeVar("M", bound=nn.Module)
 Optimizers = Sequence[Optimizer] | torch.optim.Optimizer  # from `make_optimizer`, or torch's
-MOST_COMBINATIONS = 10_000  # of several discrete choices, for one Q-network's outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,25 +70,14 @@ class Learner(ABC):
     """
 
     Settings: ClassVar[type[LearnerSettings]] = NetworkSettings
-    policy_kind: ClassVar[PolicyKind]
-    """Which network it trains: "q", "actor", "stochastic" or "afterstate"."""
+    policy_kind: ClassVar[type[PolicyNet] | str]
+    """The class of the policies that it trains, or the `kind` of a built-in one."""
     settings: Any
     policy: Any
 
     @classmethod
     def needs(cls, settings: Any, groups: Sequence[Group]) -> Needs:
         """What it asks of the run. Raises `MarlError` if it does not suit `groups`."""
-        for group in groups if cls.policy_kind == "q" else ():
-            codec = ActionCodec(group.action_space)
-            if codec.continuous:
-                raise MarlError(
-                    f"needs discrete actions, but those of {group.name!r} are continuous"
-                )
-            if len(codec.choices) > 1 and prod(codec.choices) > MOST_COMBINATIONS:
-                raise MarlError(
-                    f"has one output for each action, but those of {group.name!r} "
-                    f"combine in more than {MOST_COMBINATIONS:,} ways"
-                )
         centralised = isinstance(settings, CentralisedSettings)
         return Needs(everyone=centralised, state=centralised and settings.critic_state)
 
@@ -128,10 +114,7 @@ class Learner(ABC):
 
     def explore(self, policy: Any, inputs: Inputs) -> Decision:
         """The actions to play in training: by default a stochastic policy's draw, or the best."""
-        if self.policy_kind == "stochastic":
-            distribution = policy.distribution(inputs)
-            return Decision(distribution.sample(self.rng), distribution.state)
-        decision: Decision = policy.decide(inputs)
+        decision: Decision = policy.explore(inputs, self.rng)
         return decision
 
     def act(self, policy: PolicyNet, inputs: Inputs) -> Decision:
@@ -234,13 +217,12 @@ class Learner(ABC):
         load_attributes(self, state)
 
 
-class Explorer:
+class Explorer(Player):
     """One of a learner's policies as a player in training."""
 
     def __init__(self, learner: Learner, policy: PolicyNet) -> None:
+        super().__init__(policy)
         self.learner, self.policy = learner, policy
-        self.history, self.repeat = policy.history, policy.repeat
-        self.state_size = policy.state_size
 
     def act(self, inputs: Inputs) -> Decision:
         with torch.no_grad():

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from marl.learners.learner import Learner, Setup
-from marl.networks.spec import PolicyKind
+from marl.policies.actor import StochasticActor
+from marl.policies.base import PolicyNet
 from marl.replay.minibatch import Minibatch, Reader
 from marl.replay.rollout import Rollout
 from marl.settings.learners import LearnerSettings, OnPolicySettings
@@ -19,7 +20,7 @@ class OnPolicyLearner(Learner):
     """A subclass builds its networks in `__init__`, and defines `update` and perhaps `value`."""
 
     Settings: ClassVar[type[LearnerSettings]] = OnPolicySettings
-    policy_kind: ClassVar[PolicyKind] = "stochastic"
+    policy_kind: ClassVar[type[PolicyNet] | str] = StochasticActor
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -44,8 +45,7 @@ class OnPolicyLearner(Learner):
 
     def explore(self, policy: Any, inputs: Inputs) -> Decision:
         """A draw from the policy, with its log-probability as the extra "log_prob"."""
-        distribution = policy.distribution(inputs)
-        actions = distribution.sample(self.rng)
+        actions, distribution = policy.sample(inputs, self.rng)
         return Decision(actions, distribution.state, {"log_prob": distribution.log_prob(actions)})
 
     def train(self) -> None:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from marl.networks.layers import MLP, Linear, Sharing, parameter
+from marl.networks.legacy import window_memory
 from marl.networks.policies import EncoderPolicy
-from marl.networks.recurrent import window_memory
 from marl.ops.mlp import mlp
 from marl.ops.rowwise import sum_of_others
 from marl.spaces.inputs import Inputs

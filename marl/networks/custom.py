@@ -1,6 +1,7 @@
 """A user's own network, in the place of a policy's MLP."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import torch
@@ -49,12 +50,15 @@ class CustomNetworks(nn.Module):
         given = spec.model_dump(include=set(Network.OWN)) | spec.custom_settings
         copies = [kind(inputs, outputs, kind.Settings(**given)) for _ in range(sharing.stack)]
         self.copies, self.name, self.outputs = nn.ModuleList(copies), kind.__name__, outputs
-        self.state_size = copies[0].state_size
+        self.inputs, self.state_size = inputs, copies[0].state_size
         if not any(p.requires_grad for p in self.parameters()):
             raise MarlError(f"{self.name} has no weights to train: keep its layers as attributes")
 
-    def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        count = len(self.copies)
+    def forward(
+        self, x: Tensor, state: Tensor | None, acting: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        # A network may look across the agents, and must not find what an absent one last saw.
+        x, count = x.where(acting[..., None], 0.0), len(self.copies)
         states = state.chunk(count) if state is not None and self.state_size else [None] * count
         pairs = [self._one(*each) for each in zip(self.copies, x.chunk(count), states, strict=True)]
         outputs, after = zip(*pairs, strict=True)
@@ -65,11 +69,20 @@ class CustomNetworks(nn.Module):
         state, outputs = past.state, []
         for time, features in enumerate(x.view(*past.acting.shape, -1).unbind(1)):
             state = state * ~past.fresh[:, time, :, None]
-            output, after = self(features, state)
+            output, after = self(features, state, past.acting[:, time])
             state = after.where(past.acting[:, time, :, None], state)
             state = state.detach() if time < past.burn_in else state
             outputs.append(output)
         return torch.cat(outputs, 1).index_select(1, past.places)
+
+    def mixes_agents(self) -> bool:
+        """Whether one agent's output depends on the input of another."""
+        x = torch.rand(2, 1, self.inputs, requires_grad=True)
+        state = torch.zeros(2, 1, self.state_size) if self.state_size else None
+        with suppress(Exception):  # it may be written for another number of agents
+            (slope,) = torch.autograd.grad(self.copies[0](x, state)[0][0].square().sum(), x)
+            return bool(slope[1].any())
+        return False
 
     def _one(self, copy: Callable[..., Any], x: Tensor, state: Tensor | None) -> Any:
         found = copy(x, state)

@@ -8,8 +8,9 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from marl._utils.errors import MarlError
+from marl.networks import legacy
 from marl.networks.cnn import CNN
-from marl.networks.layers import Linear, Sharing
+from marl.networks.layers import Sharing
 from marl.networks.normaliser import Normaliser
 from marl.networks.recurrent import GRU
 from marl.networks.sets import SetEncoder
@@ -25,7 +26,7 @@ EncoderClass = Callable[[Space[Any]], nn.Module]
 class Encoder(nn.Module):
     """Gives `[agent, batch, time, size]`, where time is 1 unless an LSTM reads a window.
 
-    Pictures go through a CNN, entities through a set network, and other values are normalised.
+    Images go through a CNN, entities through a set network, and other values are normalised.
     The state of a GRU comes last.
     """
 
@@ -40,19 +41,19 @@ class Encoder(nn.Module):
         measured = torch.from_numpy(codec.measured())
         self.normaliser = Normaliser(measured[:0] if self.sets else measured)
 
-        self.cnns, self._pictures, self._tables = nn.ModuleList(), list[slice](), list[slice]()
+        self.cnns, self._images, self._matrices = nn.ModuleList(), list[slice](), list[slice]()
         for picture, part in zip([] if custom else codec.pictures, codec.parts, strict=False):
-            if picture.is_table and spec.network != "cnn":
-                self._tables.append(part.columns)
+            if picture.is_table and not legacy.convolves_matrices(spec):
+                self._matrices.append(part.columns)
             else:
-                self._pictures.append(part.columns)
+                self._images.append(part.columns)
                 self.cnns.append(CNN(stack, picture, self.frames))
 
-        self.embedding: Linear | None = None
+        self.embedding: legacy.Embedding | None = None
         with torch.no_grad(), unfused():
             blank = torch.zeros(sharing.agents, 1, self.history, codec.size)
             if spec.embedding and not custom and (vector := self._vector(blank)) is not None:
-                self.embedding = Linear(stack, vector.shape[-1], spec.embedding)
+                self.embedding = legacy.Embedding(stack, vector.shape[-1], spec.embedding)
             size = self.eval().encode(blank).shape[-1]
         self.gru = GRU(sharing, size, spec.gru) if spec.gru else None
         self.size: int = size + spec.gru
@@ -73,11 +74,11 @@ class Encoder(nn.Module):
         if self.custom:
             return self._stacked(self._customised(x, self.custom)).flatten(3)
         parts = []
-        for index, columns in enumerate(self._pictures):
+        for index, columns in enumerate(self._images):
             frames = self._stacked(x[..., columns])
             parts.append(self.cnns[index](frames.flatten(1, 2)).unflatten(1, frames.shape[1:3]))
         if (vector := self._vector(x)) is not None:
-            parts += [vector, self.embedding(vector).relu()] if self.embedding else [vector]
+            parts.append(self.embedding(vector) if self.embedding else vector)
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def calibrate(self, inputs: Inputs) -> None:
@@ -88,12 +89,12 @@ class Encoder(nn.Module):
             self.normaliser.calibrate(rows[:, self.codec.pixels :])
 
     def _vector(self, x: Tensor) -> Tensor | None:
-        """All that no CNN reads. Tables lie in [-1, 1] already."""
+        """All that no CNN reads. Matrices lie in [-1, 1] already."""
         pixels = self.codec.pixels
         if self.sets:
             parts = [self.sets(x)]
         else:
-            parts = [x[..., columns] for columns in self._tables]
+            parts = [x[..., columns] for columns in self._matrices]
             if pixels < self.codec.size:
                 parts.append(self.normaliser(x[..., pixels:] if pixels else x))
         if not parts:

@@ -2,17 +2,17 @@
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from marl._utils.errors import MarlError
+from marl.networks import legacy
 from marl.networks.head import ILLEGAL
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser
-from marl.networks.spec import NetworkSpec
-from marl.policies.base import PolicyNet, UserClasses
+from marl.policies.base import PolicyNet, PolicySetup
+from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Candidates, Decision, Inputs
-from marl_envs.batch import Array, Group
+from marl_envs.batch import Array, Batch, Group
 from marl_envs.compiled import kernel
 
 NEGLIGIBLE = 1e-12  # a scale that silences a feature, and can still be divided by
@@ -21,18 +21,37 @@ NEGLIGIBLE = 1e-12  # a scale that silences a feature, and can still be divided 
 class AfterstateNet(PolicyNet):
     """Values the position that each legal move leads to. One network serves the whole group."""
 
-    def __init__(self, group: Group, spec: NetworkSpec, classes: UserClasses) -> None:
-        super().__init__(group, spec, classes)
+    kind = "afterstate"
+    reads_afterstates = True
+
+    @classmethod
+    def check(cls, group: Group, batch: Batch, afterstates: bool) -> None:
+        if not afterstates or ActionCodec(group.action_space).size > 1:
+            raise MarlError(
+                f'needs Discrete actions and info["afterstates"] for {group.name!r}, '
+                "as with --env-arg afterstates=true"
+            )
+
+    def __init__(self, setup: PolicySetup) -> None:
+        super().__init__(setup)
+        spec, self.history = setup.spec, 0
         features = spec.afterstate_features
         self.normaliser = Normaliser(torch.ones(features, dtype=torch.bool))
         self.mlp = MLP(Sharing(1, True), features, spec.hidden, 1, spec.layer_norm)
+        if spec.residual:
+            _, width, *hidden = spec.residual
+            self.residual = MLP(Sharing(1, True), width, hidden, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         """`[move, feature]` to `[move]`."""
-        if not len(features):
+        if not features.shape[0]:
             return features.new_zeros(0)
-        known = features[:, : self.spec.afterstate_features]  # a game may have added more
+        known = legacy.known_features(features, self.spec)
         values: Tensor = self.mlp(self.normaliser(known)[None]).view(-1)
+        # A game that does not offer the residual's features is played without it.
+        if self.spec.residual and features.shape[1] > self.spec.residual[0]:
+            first, width, *_ = self.spec.residual
+            values = values + self.residual(features[None, :, first : first + width]).view(-1)
         return values
 
     def best(self, inputs: Inputs) -> Tensor:
@@ -64,9 +83,7 @@ class AfterstateNet(PolicyNet):
 
     def adapted(self, group: Group) -> PolicyNet:
         """It reads only afterstates, so it can play a game that extends its own, at any table."""
-        ours, theirs = _upper_bounds(self.group), _upper_bounds(group)
-        shared = min(len(ours), len(theirs))
-        if shared and group != self.group and np.array_equal(ours[:shared], theirs[:shared]):
+        if group != self.group and legacy.same_prefix(self.group, group):
             return self.copy(group)
         return super().adapted(group)
 
@@ -79,15 +96,6 @@ class AfterstateNet(PolicyNet):
                 "afterstates=True or extra_features=True, and pass its infos"
             )
         return inputs.candidates
-
-
-def _upper_bounds(group: Group) -> Array:
-    """Those of a flat observation that comes with a mask of Discrete actions, or else none."""
-    sees = group.observation_space
-    box = sees.spaces.get("observation") if isinstance(sees, spaces.Dict) else None
-    if isinstance(box, spaces.Box) and isinstance(group.action_space, spaces.Discrete):
-        return box.high if box.high.ndim == 1 else np.empty(0)
-    return np.empty(0)
 
 
 @kernel

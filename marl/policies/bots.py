@@ -2,25 +2,26 @@
 
 import inspect
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.random import Generator
 from torch import nn
 
 from marl._utils.errors import EnvError, MarlError, users_traceback
+from marl.policies.player import Player
+from marl.policies.randomness import SEEDS, seeded
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
 from marl.spaces.observations import MASK, ObservationCodec
 from marl_envs.batch import Array, Batch, Group
 
 
-class _Bot:
+class _Bot(Player):
     """Decides from the latest observation alone, so it can be run on replayed ones too."""
-
-    history = repeat = 1
-    state_size = 0
 
     def __init__(self, group: Group) -> None:
         self.group = group
@@ -65,12 +66,25 @@ class ScriptedPlayer(_Bot):
         return self.game.bot(self.group.name, np.ascontiguousarray(seats), observations, masks)
 
 
-class FunctionPlayer(_Bot):
+class _UsersBot(_Bot):
+    """All the random numbers that `function` draws from global generators follow from `rng`."""
+
+    def __init__(self, group: Group, function: Callable[..., Any], rng: Generator) -> None:
+        super().__init__(group)
+        self.function, self.rng = function, rng
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def act(self, inputs: Inputs) -> Decision:
+        with seeded(self.rng):
+            return super().act(inputs)
+
+
+class FunctionPlayer(_UsersBot):
     """A user's `bot(observation)`, which may also name `agent`, `info` and `action_space`."""
 
-    def __init__(self, group: Group, function: Callable[..., Any]) -> None:
-        super().__init__(group)
-        self.function, self.name = function, getattr(function, "__name__", "the bot")
+    def __init__(self, group: Group, function: Callable[..., Any], rng: Generator) -> None:
+        super().__init__(group, function, rng)
+        self.space = deepcopy(group.action_space)  # it has a generator of its own
         parameters = list(inspect.signature(function).parameters.values())
         offered = ("agent", "info", "action_space")
         self.wanted = [p.name for p in parameters if p.name in offered]
@@ -82,11 +96,13 @@ class FunctionPlayer(_Bot):
         self.first = rest[0]
 
     def choose(self, seats: Array, rows: Array, masks: Array | None) -> Array:
+        if "action_space" in self.wanted:
+            self.space.seed(int(self.rng.integers(SEEDS)))
         legal = [None] * len(rows) if masks is None else masks
         return np.stack([self._one(*each) for each in zip(seats, rows, legal, strict=True)])
 
     def _one(self, seat: int, row: Array, mask: Array | None) -> Array:
-        agent, space = self.group.agents[seat], self.group.action_space
+        agent, space = self.group.agents[seat], self.space
         observation = self.obs_codec.decode(row)
         info = {} if mask is None else {MASK: mask.astype(np.int8)}
         if self.obs_codec.space is not self.group.observation_space:  # the mask was part of it
@@ -109,16 +125,15 @@ class FunctionPlayer(_Bot):
         raise EnvError(f"{self.name} chose {action!r} for {agent}, which is not legal in {space}")
 
 
-class BatchPlayer(_Bot):
+class BatchPlayer(_UsersBot):
     """A user's `player(observations)`, called once for all the agents that must move.
 
     It may also name `masks`. A torch module gets tensors, and a function gets arrays. It gives an
     action for each row or, for Discrete actions, a score for each action.
     """
 
-    def __init__(self, group: Group, function: Callable[..., Any]) -> None:
-        super().__init__(group)
-        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+    def __init__(self, group: Group, function: Callable[..., Any], rng: Generator) -> None:
+        super().__init__(group, function, rng)
         called = function.forward if isinstance(function, nn.Module) else function
         self.wants_masks = "masks" in inspect.signature(called).parameters
 

@@ -4,18 +4,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from marl._utils import user_code
 from marl._utils.bundle import shipped_policy
 from marl._utils.errors import MarlError, unknown
-from marl.networks.encoder import EncoderClass
+from marl.policies.base import PolicyNet
 from marl.policies.bots import BatchPlayer, FunctionPlayer, ScriptedPlayer
-from marl.policies.player import Player, RandomPlayer, playing
-from marl.policies.saved import SavedPolicy, weights_of
+from marl.policies.controller import GroupController
+from marl.policies.player import NetworkPlayer, Player, RandomPlayer
+from marl.policies.saved import PLAIN, UNTRUSTED, SavedPolicy, seat_key, weights_of
+from marl.replay.buffer import CPU
 from marl.storage.folder import Folder
-from marl.storage.named_code import PLAIN, refuse_untrusted_player
-from marl_envs.batch import Batch, Group
+from marl_envs.batch import Array, Batch, Group
+
+Source = str | SavedPolicy  # a player's full name, or a policy in memory
 
 
 def full_name(player: object, also: Iterable[str] = ()) -> str:
@@ -38,15 +42,13 @@ def is_run(name: str) -> bool:
 class PlayerFactory:
     """Makes the players for one environment. A run's own copies of other runs come first."""
 
-    def __init__(
-        self, batch: Batch, folder: Folder | None = None, encoder: EncoderClass | None = None
-    ) -> None:
-        self.batch, self.folder, self.encoder = batch, folder, encoder
+    def __init__(self, batch: Batch, folder: Folder | None = None) -> None:
+        self.batch, self.folder = batch, folder
         self.snapshots: dict[str, SavedPolicy] = {}
 
     def at(self, batch: Batch) -> "PlayerFactory":
         """The same players, for another batch of the same environment."""
-        other = PlayerFactory(batch, self.folder, self.encoder)
+        other = PlayerFactory(batch, self.folder)
         other.snapshots = self.snapshots
         return other
 
@@ -54,27 +56,67 @@ class PlayerFactory:
         if name not in self.snapshots:
             copy = self.folder and self.folder.player(name)
             path = copy if copy and copy.exists() else weights_of(name)
-            self.snapshots[name] = SavedPolicy.load(path, self.encoder, home=Path(name))
+            self.snapshots[name] = SavedPolicy.load(path, home=Path(name))
         return self.snapshots[name]
 
-    def player(self, source: str | SavedPolicy, group: Group, rng: np.random.Generator) -> Player:
+    def controllers(
+        self, source: Source, seats: Array, rng: np.random.Generator, device: torch.device = CPU
+    ) -> list[GroupController]:
+        """Those with which `source` plays `seats`, which are bool `[world, slot]`."""
+        controllers = []
+        for group in self.batch.groups:
+            own, taken = seats[:, group.slots], dict[tuple[Source, str], Array]()
+            for seat in np.flatnonzero(own.any(0)):
+                found = self._find(source, group, group.agents[seat])
+                taken.setdefault(found, np.zeros_like(own))[:, seat] = own[:, seat]
+            for found, held in taken.items():
+                player = self._make(*found, group, rng, device)
+                controllers.append(GroupController(group, player, held, device))
+        return controllers
+
+    def player(self, source: Source, group: Group, rng: np.random.Generator) -> Player:
+        """What `source` plays the group with. It refuses a group that it cannot play."""
+        return self._make(*self._find(source, group, ""), group, rng, CPU)
+
+    def network(self, source: Source, group: Group, agents: Iterable[str]) -> PolicyNet | None:
+        """The network with which `source` plays all those `agents`, if there is one."""
+        (found, key), *others = {self._find(source, group, agent) for agent in agents}
+        if others or isinstance(found, str):
+            return None
+        return found.net_for(group, self.batch.groups, key)
+
+    def _find(self, source: Source, group: Group, agent: str) -> tuple[Source, str]:
+        """Follows runs to their fixed players. Ends at a bot, or at a policy and a key in it."""
+        if isinstance(source, str):
+            if source.startswith(UNTRUSTED):
+                raise MarlError(
+                    f"a weights file names the player {source.removeprefix(UNTRUSTED)}, and "
+                    "weights may not name code to run: use them in their run folder"
+                )
+            if not is_run(source):
+                return source, ""
+            source = self.snapshot(source)
+        key = seat_key(self.batch.groups, group, agent, source.fixed)
+        if key in source.fixed and key not in source.nets:
+            return self._find(source.fixed[key], group, agent)
+        return source, key
+
+    def _make(
+        self, source: Source, key: str, group: Group, rng: np.random.Generator, device: torch.device
+    ) -> Player:
         if isinstance(source, SavedPolicy):
-            if group.name in source.fixed and group.name not in source.nets:
-                return self.player(source.fixed[group.name], group, rng)
-            return playing(source.net_for(group), rng)
-        refuse_untrusted_player(source)
+            net = source.net_for(group, self.batch.groups, key)
+            return NetworkPlayer(net if device == CPU else net.copy().to(device), rng)
         if source == "random":
             return RandomPlayer(group, rng)
-        if source == "scripted":
-            if not self.batch.has_bot:
-                raise MarlError("this environment has no scripted bot: try file.py:function")
-            return ScriptedPlayer(group, self.batch)
-        if user_code.is_code(source):
-            return _users_player(source, group)
-        return self.player(self.snapshot(source), group, rng)
+        if source != "scripted":
+            return _users_player(source, group, rng)
+        if not self.batch.has_bot:
+            raise MarlError("this environment has no scripted bot: try file.py:function")
+        return ScriptedPlayer(group, self.batch)
 
 
-def _users_player(name: str, group: Group) -> Player:
+def _users_player(name: str, group: Group, rng: np.random.Generator) -> Player:
     found = user_code.resolve(name)
     if isinstance(found, type):
         if hasattr(found, "Settings"):  # a learner or a network
@@ -85,4 +127,4 @@ def _users_player(name: str, group: Group) -> Player:
                 "and a player should be a function or an instance"
             )
     batched = name.startswith(user_code.BATCHED) or isinstance(found, nn.Module)
-    return BatchPlayer(group, found) if batched else FunctionPlayer(group, found)
+    return (BatchPlayer if batched else FunctionPlayer)(group, found, rng)

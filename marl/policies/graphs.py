@@ -4,19 +4,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl.policies.afterstate import AfterstateNet
-from marl.policies.base import EncoderPolicy
+from marl.policies.base import PolicyNet
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs
+from marl.spaces.observations import ObservationCodec
+from marl_envs.batch import Group
+
+BATCH = 7  # of the examples: tracing takes an axis of 1 to be fixed
 
 
-class Acting(nn.Module):
+def graph_of(net: PolicyNet) -> "ActingGraph | AfterstateGraph":
+    return AfterstateGraph(net) if net.reads_afterstates else ActingGraph(net)
+
+
+class ActingGraph(nn.Module):
     """From observations `[batch, agent, time, feature]` to real actions `[batch, agent, size]`.
 
-    A policy that samples gives its probabilities too, and a recurrent one its next state.
+    `example` names its inputs. A policy that samples gives its probabilities too, and a recurrent
+    one its next state.
     """
 
-    def __init__(self, net: EncoderPolicy) -> None:
+    def __init__(self, net: PolicyNet) -> None:
         super().__init__()
         self.net, self.codec = net, ActionCodec(net.group.action_space)
         codec, self.samples = self.codec, bool(net.head.options and not net.spec.greedy)
@@ -25,33 +33,24 @@ class Acting(nn.Module):
         rounded = [box.dtype.kind != "f" for box in boxes for _ in np.ndindex(box.shape or ())]
         terms = [codec.centre, codec.half, codec.slope, codec.shift, rounded]
         self.terms = torch.from_numpy(np.array(terms, np.float32))
-        self.names = ["actions", *["probabilities"] * self.samples]
-        self.names += ["next_state"] * bool(net.state_size)
+        self.rng = np.random.default_rng(0)  # it only tells the policy to sample
+        self.example, self.outputs = _example(net), ["actions"]
+        self.outputs += ["probabilities"] if self.samples else []
+        self.outputs += ["next_state"] if net.state_size else []
 
-    def forward(
-        self,
-        observations: Tensor,
-        masks: Tensor | None = None,
-        depth: Tensor | None = None,
-        state: Tensor | None = None,
-    ) -> tuple[Tensor, ...]:
-        seen, head = observations.transpose(0, 1), self.net.head
-        acting = torch.ones_like(seen[:, :, 0, 0], dtype=torch.bool)
-        legal, before = (None if x is None else x.transpose(0, 1) for x in (masks, state))
-        inputs = Inputs(
-            seen, acting.long() if depth is None else depth.T, acting, legal, state=before
-        )
-        if self.samples:
-            output, after = self.net.step(inputs)
-            gumbel = -(-torch.rand_like(output[..., : head.options]).clamp(min=1e-20).log()).log()
-            noisy = torch.cat(
-                [output[..., : head.options] + gumbel, output[..., head.options :]], -1
-            )
-            unit = head.greedy(noisy, legal)
-            more = [head.expected(output, legal)[..., : head.options]]
-        else:
-            (unit, after, _), more = self.net.decide(inputs), []
-        outputs = self._real(unit), *more, after
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        given = {name: x.transpose(0, 1) for name, x in zip(self.example, tensors, strict=True)}
+        net, seen = self.net, given["observations"]
+        acting = given.get("alive", torch.ones_like(seen[:, :, 0, 0], dtype=torch.bool))
+        depth = given.get("depth", acting.long())
+        inputs = Inputs(seen, depth, acting, given.get("masks"), state=given.get("state"))
+        team = {net.group.name: Inputs(seen[:, :, -1:], depth, acting)}
+        for other in _other_groups(net):
+            alive = given[f"alive.{other.name}"]
+            team[other.name] = Inputs(given[f"observations.{other.name}"], alive.long(), alive)
+        inputs.team = team if net.team else None
+        unit, after, _ = net.decide(inputs, self.rng)
+        outputs = self._real(unit), net.probabilities(inputs) if self.samples else None, after
         return tuple(x.transpose(0, 1) for x in outputs if x is not None)
 
     def _real(self, unit: Tensor) -> Tensor:
@@ -65,15 +64,39 @@ class Acting(nn.Module):
         return torch.cat([picks + self.starts, real], -1) if codec.choices else real
 
 
-class Judging(nn.Module):
+class AfterstateGraph(nn.Module):
     """From the afterstates `[move, feature]` of one position to the row of the best."""
 
-    names = ("actions",)
-
-    def __init__(self, net: AfterstateNet) -> None:
+    def __init__(self, net: PolicyNet) -> None:
         super().__init__()
-        self.net = net
+        width = max(net.spec.afterstate_features, sum(net.spec.residual[:2]))
+        self.net, self.outputs = net, ["actions"]
+        self.example = {"afterstates": torch.zeros(BATCH, width)}
 
-    def forward(self, afterstates: Tensor) -> Tensor:
-        values: Tensor = self.net.mlp(self.net.normaliser(afterstates)[None])
-        return values.view(-1).argmax()
+    def forward(self, tensors: list[Tensor]) -> Tensor:
+        values: Tensor = self.net(tensors[0])
+        return values.argmax()
+
+
+def _other_groups(net: PolicyNet) -> list[Group]:
+    return [group for group in net.team if group.name != net.group.name]
+
+
+def _example(net: PolicyNet) -> dict[str, Tensor]:
+    def observations(group: Group, times: int) -> Tensor:
+        return torch.zeros(BATCH, group.size, times, ObservationCodec(group.observation_space).size)
+
+    each = BATCH, net.group.size
+    found = {"observations": observations(net.group, net.history)}
+    if net.head.options:
+        found["masks"] = torch.ones(*each, net.head.options, dtype=torch.bool)
+    if net.spec.window:
+        found["depth"] = torch.ones(each, dtype=torch.int64)
+    if net.state_size:
+        found["state"] = torch.zeros(*each, net.state_size)
+    if net.team:
+        found["alive"] = torch.ones(each, dtype=torch.bool)
+    for other in _other_groups(net):
+        found[f"observations.{other.name}"] = observations(other, 1)
+        found[f"alive.{other.name}"] = torch.ones(BATCH, other.size, dtype=torch.bool)
+    return found

@@ -1,28 +1,34 @@
-"""The interface of whatever acts, and the two players that draw random numbers."""
+"""The base of whatever acts, random play, and a policy network as it plays in evaluation."""
 
-from typing import Protocol
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
 from marl.policies.base import PolicyNet
+from marl.policies.randomness import seeded
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group
 
 
-class Player(Protocol):
-    history: int  # how many of its latest observations it needs
-    repeat: int  # for how many moves a decision holds
-    state_size: int  # of the state that it carries through an episode
+class Player:
+    history = 1  # how many of its latest observations it needs
+    repeat = 1  # for how many moves a decision holds
+    state_size = 0  # of the state that it carries through an episode
+    team: tuple[Group, ...] = ()  # the groups that it needs in `Inputs.team`
+    net: PolicyNet | None = None
 
-    def act(self, inputs: Inputs) -> Decision: ...
+    def __init__(self, net: PolicyNet | None = None) -> None:
+        if net:
+            self.net, self.team, self.state_size = net, net.team, net.state_size
+            self.history, self.repeat = net.history, net.repeat
+
+    def act(self, inputs: Inputs) -> Decision:
+        raise NotImplementedError
 
 
-class RandomPlayer:
-    history = repeat = 1
-    state_size = 0
-
+class RandomPlayer(Player):
     def __init__(self, group: Group, rng: np.random.Generator) -> None:
         self.codec, self.rng = ActionCodec(group.action_space), rng
 
@@ -31,23 +37,20 @@ class RandomPlayer:
         return Decision(self.codec.random(self.rng, inputs.acting.shape, masks))
 
 
-class SamplingPlayer:
-    """A policy network that draws its choices from `rng`."""
+class NetworkPlayer(Player):
+    """A policy network, all of whose random numbers follow from `rng`."""
+
+    net: PolicyNet
 
     def __init__(self, net: PolicyNet, rng: np.random.Generator) -> None:
-        self.net, self.rng = net, rng
-        self.history, self.repeat, self.state_size = net.history, net.repeat, net.state_size
+        super().__init__(net)
+        self.rng = rng
+        self.users_code = bool(net.spec.policy or net.spec.custom or net.spec.encoder)
 
-    @torch.no_grad()
     def act(self, inputs: Inputs) -> Decision:
-        return self.net.decide(inputs, self.rng)
-
-
-def playing(net: PolicyNet, rng: np.random.Generator) -> Player:
-    """A policy network as it plays in evaluation."""
-    return net if net.spec.greedy else SamplingPlayer(net, rng)
+        with torch.no_grad(), seeded(self.rng) if self.users_code else nullcontext():
+            return self.net.decide(inputs, self.rng)
 
 
 def network_of(player: Player) -> PolicyNet | None:
-    net = player.net if isinstance(player, SamplingPlayer) else player
-    return net if isinstance(net, PolicyNet) else None
+    return player.net

@@ -1,5 +1,6 @@
 """A saved policy: one safetensors file that holds its own spaces and network shapes."""
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from os import PathLike
@@ -11,31 +12,32 @@ import torch
 from marl._utils import user_code
 from marl._utils.bundle import shipped_policy
 from marl._utils.errors import MarlError
-from marl._utils.runtime import torch_seed
 from marl._utils.text import one_line
-from marl.networks.custom import Network
-from marl.networks.encoder import EncoderClass
 from marl.networks.spec import NetworkSpec
-from marl.policies.base import PolicyNet, UserClasses
-from marl.policies.build import build_policy
+from marl.policies.actor import Actor
+from marl.policies.base import PolicyNet, require_alike
+from marl.policies.build import build_policy, class_name, find_class, provide_encoder
+from marl.policies.randomness import seeded
 from marl.spaces import nested
 from marl.storage.archive import DamagedError, load_tree, save_tree
 from marl.storage.config import Config
 from marl.storage.folder import Folder
-from marl.storage.named_code import PLAIN, open_config, vouched
+from marl.storage.sources import open_config
 from marl_envs.batch import Group
 from marl_envs.entities import Part
 
 FACTS = ("fixed", "env", "env_args", "steps", "rank", "opponent")
+PLAIN = ("random", "scripted")  # the players that need no code and no weights
+UNTRUSTED = "named only in weights: "  # before a player's name
 
 
-@dataclass
+@dataclass(eq=False)
 class SavedPolicy:
-    """Every group's network at one moment."""
+    """Every player at one moment. A key is a group's name, or that of an agent that differs."""
 
     groups: tuple[Group, ...]
     nets: dict[str, PolicyNet]
-    fixed: dict[str, str]  # the player of each group that was not trained
+    fixed: dict[str, str]  # the players that were not trained
     env: str
     env_args: dict[str, Any]
     steps: int = 0
@@ -43,7 +45,7 @@ class SavedPolicy:
     opponent: str | None = None  # against whom that was
 
     def save(self, path: Path) -> None:
-        groups = {
+        groups: dict[str, Any] = {
             group.name: {
                 "agents": group.agents,
                 "observation_space": nested.to_json(group.observation_space),
@@ -52,43 +54,49 @@ class SavedPolicy:
             }
             for group in self.groups
         }
-        for name, net in self.nets.items():
-            groups[name] |= {"blueprint": net.spec.model_dump(), "weights": net.state_dict()}
+        seats: dict[str, Any] = {}
+        for key, net in self.nets.items():
+            entry = groups[key] if key in groups else seats.setdefault(key, {})
+            entry |= {"spec": net.spec.model_dump(), "weights": net.state_dict()}
         facts = {name: getattr(self, name) for name in FACTS}
-        save_tree(path, {"groups": groups, **facts})
+        save_tree(path, {"groups": groups, "seats": seats, **facts})
 
     @classmethod
     def load(
         cls,
         path: Path,
-        encoder: EncoderClass | None = None,
-        network: type[Network] | None = None,
+        encoder: Any = None,
+        network: Any = None,
+        policy: Any = None,
+        *,
         home: Path | None = None,
         imports: bool = True,
     ) -> Self:
-        """A user's `network` is otherwise found through the config.json beside the file, or at
-        `home`, and imported if `imports`.
+        """A user's class that is not given is found through the config.json beside the file, or
+        at `home`, and imported if `imports`.
         """
-        tree = load_tree(path)
-        nets = {}
-        config = cache(partial(_config, path, home, imports))
+        tree, given = load_tree(path), {"encoder": encoder, "network": network, "policy": policy}
+        config = cache(partial(_config, path, home, imports, encoder))
+
+        def users_class(key: str, role: str, name: str) -> Any:
+            names = {spec.users_classes.get(role) for spec in specs.values()} - {None}
+            if given[role] and (len(names) == 1 or class_name(given[role]) == name):
+                return given[role]
+            return find_class(role, name, _sources(config(), key, role, imports), imports)
+
         try:
-            groups = groups_in(tree)
-            specs = (saved.get("blueprint", {}) for saved in tree["groups"].values())
-            customs = {spec.get("custom") for spec in specs} - {None}
-            for group, (name, saved) in zip(groups, tree["groups"].items(), strict=True):
-                if "weights" in saved:
-                    spec = NetworkSpec(**saved["blueprint"])
-                    fits = network and (network.__name__ == spec.custom or len(customs) == 1)
-                    own = spec.custom and (
-                        network if fits else _network_class(name, config(), imports)
-                    )
-                    with torch_seed(0):  # leave the user's seed alone
-                        nets[name] = build_policy(group, spec, UserClasses(encoder, own or None))
-                    weights = {key: torch.from_numpy(w) for key, w in saved["weights"].items()}
-                    nets[name].load_state_dict(weights)
+            groups, nets = groups_in(tree), {}
+            owners = {a: g for g in groups for a in g.agents} | {g.name: g for g in groups}
+            entries = tree["groups"] | tree["seats"]
+            specs = {key: NetworkSpec(**e["spec"]) for key, e in entries.items() if "spec" in e}
+            for key, spec in specs.items():
+                classes = {r: users_class(key, r, name) for r, name in spec.users_classes.items()}
+                with seeded(0):  # leave the user's generators alone
+                    nets[key] = build_policy(owners[key], spec, groups, classes)
+                weights = entries[key]["weights"].items()
+                nets[key].load_state_dict({name: torch.from_numpy(w) for name, w in weights})
             if set(tree["fixed"].values()) - set(PLAIN):
-                tree["fixed"] = vouched(tree["fixed"], config())
+                tree["fixed"] = _vouched(tree["fixed"], config())
             return cls(groups, nets, **{name: tree[name] for name in FACTS})
         except MarlError:
             raise
@@ -96,20 +104,37 @@ class SavedPolicy:
             reason = one_line(error, 200)
             raise DamagedError(f"{path} does not hold a policy that fits ({reason})") from None
 
-    def net_for(self, group: Group) -> PolicyNet:
-        """The network that can play `group` of some environment."""
-        net = self.nets.get(group.name)
+    def net_for(self, group: Group, groups: Sequence[Group], key: str = "") -> PolicyNet:
+        """The network under `key`, or else the group's own, for an environment of `groups`."""
+        net = self.nets.get(key or group.name)
         if net is None:
             have = ", ".join(self.nets) or "none"
             raise MarlError(f"that run has no network for {group.name!r}; it has {have}")
+        if net.team:
+            if [other.agents for other in self.groups] != [other.agents for other in groups]:
+                raise MarlError("that run's policy reads its team, so it needs the same agents")
+            for trained in net.team:
+                require_alike(trained, next(g for g in groups if g.agents == trained.agents))
         return net.adapted(group)
 
     def play_greedily(self, greedy: bool | None) -> None:
-        """Makes actors play their likeliest choices, or sample them. None changes nothing."""
+        """Makes actors play their likeliest actions, or sample them. None changes nothing."""
         for net in self.nets.values() if greedy is not None else ():
-            if greedy is False and net.spec.kind not in ("actor", "stochastic"):
+            if greedy is False and not isinstance(net, Actor):
                 raise MarlError(f"the policy of {net.group.name!r} has no probabilities to sample")
             net.spec = net.spec.model_copy(update={"greedy": greedy})
+
+
+def seat_key(groups: Sequence[Group], group: Group, agent: str, fixed: Container[str]) -> str:
+    """The agent's name if it has a fixed player of its own, and otherwise its group's."""
+    own = agent in fixed and all(agent != other.name for other in groups)
+    return agent if own else group.name
+
+
+def spec_of(run: str, group: str) -> NetworkSpec | None:
+    """That of a group's network in a run, without building it."""
+    saved = load_tree(weights_of(run), arrays=False)["groups"].get(group, {})
+    return NetworkSpec(**saved["spec"]) if "spec" in saved else None
 
 
 def groups_in(tree: dict[str, Any]) -> tuple[Group, ...]:
@@ -125,20 +150,37 @@ def groups_in(tree: dict[str, Any]) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-def _config(path: Path, home: Path | None, imports: bool) -> Config | None:
+def _config(path: Path, home: Path | None, imports: bool, encoder: Any = None) -> Config | None:
     """That of the run which the weights come from. It alone may name code."""
     for folder in (Folder.holding(path), home and Folder.holding(home), home and Folder(home)):
         if folder and folder.config.is_file():
             config = folder.read_config()
+            provide_encoder(encoder, config.settings)
             return open_config(config, folder.config, with_env=False) if imports else config
     return None
 
 
-def _network_class(name: str, config: Config | None, imports: bool) -> Any:
-    settings = config.settings if config else {}
-    source = settings.get(f"{name}.network") or settings.get("network", "")
-    usable = user_code.is_code(source) and (imports or user_code.is_imported(source))
-    return user_code.resolve(source) if usable else None
+def _vouched(fixed: dict[str, str], config: Config | None) -> dict[str, str]:
+    """The fixed players of a weights file, with any bot or run taken from its run's `config`."""
+    named = config.algo if config and isinstance(config.algo, dict) else {}
+    return {
+        key: named.get(key, name if name in PLAIN else UNTRUSTED + name.removeprefix(UNTRUSTED))
+        for key, name in fixed.items()
+    }
+
+
+def _sources(config: Config | None, key: str, role: str, imports: bool) -> list[str]:
+    """The code that `config` names for a role. A frozen run's is in that run's own config."""
+    if config is None:
+        return []
+    algos = config.algo if isinstance(config.algo, dict) else {key: config.algo or ""}
+    if (frozen := Folder(Path(algos.get(key, "")))).path.is_absolute() and frozen.config.is_file():
+        return _sources(_config(frozen.config, None, imports), "", role, imports)
+    named = algos if role == "policy" else config.settings
+    # The group's own come first.
+    keys = sorted(named, key=lambda name: name.partition(".")[0] != key)
+    found = (named[name] for name in keys if role in ("policy", name.rpartition(".")[2]))
+    return [source for source in found if source and user_code.is_code(source)]
 
 
 def weights_of(run: str | PathLike[str], which: str = "best") -> Path:

@@ -50,6 +50,8 @@ class NetworkSettings(LearnerSettings):
 
     network: str = setting("mlp", chosen=True)
     """`mlp`; `set`, for entities; `cnn`, which reads tables as pictures too; or `file.py:Class`."""
+    encoder: str | None = None
+    """Your own encoder, as `file.py:Class`."""
     share_weights: bool = True
     """One network for the group. An `mlp` is told the agent's index."""
     rnn: Literal["gru"] | None = None

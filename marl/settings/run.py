@@ -1,6 +1,7 @@
 """The settings of the loop, which hold for a whole run."""
 
 from marl.settings.base import Settings, setting
+from marl.settings.schedules import Schedule, line
 
 
 class RunSettings(Settings):
@@ -22,6 +23,8 @@ class RunSettings(Settings):
     """Steps of random play before the first update."""
     practice_steps: int = setting(0, ge=0)
     """Steps of random play in which encoders learn to predict the next observation."""
+    shaping: Schedule = line(1.0, 0.0, until=0.5)
+    """Weight of the environment's shaping rewards in training. They never enter a score."""
     max_episode_steps: int | None = setting(None, ge=1)
     """Truncate episodes after this many steps."""
     evaluations: int = setting(10, chosen=True, ge=1, le=10_000)
@@ -38,6 +41,8 @@ class RunSettings(Settings):
     """The player against whom a competitive run is judged, by its win rate."""
     target_score: float | None = None
     """End the run at the first evaluation that scores this much."""
+    league: tuple[str, ...] = ()
+    """Players that join the league: opponents in a contest, partners in a cooperative task."""
     pool_size: int = setting(0, ge=0, le=1000)
     """Past snapshots kept as opponents for self-play."""
     pool_share: float = setting(0.25, needs="pool_size", gt=0, le=1)

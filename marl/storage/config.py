@@ -53,7 +53,6 @@ class Config(Budget):
     settings: dict[str, Any] = {}
     seed: int = Field(0, ge=0, lt=2**63)
     device: str = "cpu"
-    encoder: str | None = None  # the name of the user's class
     schedule: Budget | None = None  # the first budget, if `resume` has changed it since
     afterstates: dict[str, tuple[int, float]] = {}  # by group: features, and moves a step
     curriculum: dict[int, dict[str, Any]] = {}  # by step: `env_args`, as callbacks set them

@@ -23,11 +23,6 @@ LOCK = ".lock"
 WHICH = ("best", "last")
 
 
-def live_objects(run: object) -> tuple[Any, Any]:
-    """The factory and the encoder class that `run` was trained with, if it remembers them."""
-    return None, getattr(run, "_encoder", None)
-
-
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -9,10 +9,11 @@ import numpy as np
 
 from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
-from marl.evaluation.episodes import play, team_seats
+from marl.evaluation.episodes import play
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.scores import Source, may_repeat, score, seat, worlds_for
+from marl.evaluation.scores import worlds_for
 from marl.policies.factory import is_run
+from marl.policies.lineup import Lineup, Source
 from marl.policies.saved import SavedPolicy
 from marl.studies.study import Scores, Side
 from marl_envs.batch import Array, Batch
@@ -62,20 +63,9 @@ class Arena:
 
     def duel(self, source: Source, rival: Source, teams: Sequence[int], seed: int) -> Duel:
         """`source` holds one of `teams` in each world, in turn, and `rival` holds the rest."""
-        batch, members = self.batch, team_seats(self.batch)
-        held = np.resize(teams, batch.worlds)
-        controller = seat(
-            self.player_factory, [(source, members[held]), (rival, ~members[held])], seed
-        )
-        identify = may_repeat(source, rival)
-        played = play(batch, controller, self.episodes, seed, self.limit, identify=identify)
-
-        team = held[played.worlds]
-        ours, order = members[team], np.argsort(played.worlds, kind="stable")
-        columns = team, played.returns.mean(1, where=ours), *played.outcomes(members, team)
-        team, returns, won, rival_won = (column[order] for column in columns)
-        games = played.fingerprints[order] if identify else np.arange(len(order))
-        return Duel(team, returns, won, rival_won, games, played.mean_stats(ours))
+        lineup = Lineup.of(self.batch, source, rival, teams=teams)
+        p = play(self.player_factory, lineup, self.episodes, seed, self.limit, distinct=True)
+        return Duel(p.team, p.own_returns, p.won, p.lost, p.fingerprints, p.means()["stats"])
 
     def trained_sides(self, source: Source) -> Iterable[Side]:
         fixed = source.fixed if isinstance(source, SavedPolicy) else {}
@@ -87,7 +77,8 @@ class Arena:
     def final_scores(self, source: Source, reference: str | None, seed: int = 0) -> Scores:
         """Among its own kind and, on a competitive task, side by side against `reference`."""
         seed += FINAL_SEED
-        own = score(self.player_factory, source, self.episodes, seed, self.limit)
+        lineup = Lineup.of(self.batch, source)
+        own = play(self.player_factory, lineup, self.episodes, seed, self.limit).means()
         scores = {"score": own["mean_return"], "mean_return": own["mean_return"]}
         scores |= {f"return/{agent}": value for agent, value in own["returns"].items()}
         scores |= {f"stats/{name}": value for name, value in own["stats"].items()}
@@ -110,6 +101,6 @@ def open_arena(loaded: LoadedRun, episodes: int) -> Iterator[Arena]:
     """`loaded`'s environment, in enough worlds to give every team its turn equally."""
     with open_batch(loaded.env_spec, 1) as one:
         turns = lcm(len(one.teams), *(len(side.teams) for side in sides_of(one)))
-    worlds = worlds_for(loaded.env_spec, episodes, turns)
+    worlds = worlds_for(one, episodes, turns)
     with open_batch(loaded.env_spec, worlds) as batch, torch_threads(1):
         yield Arena(loaded, batch, episodes)

@@ -13,7 +13,7 @@ from marl._utils.errors import MarlError
 from marl.evaluation.intervals import Z
 from marl.evaluation.loaded import LoadedRun
 from marl.evaluation.scores import Source, check_episodes
-from marl.storage.named_code import PLAIN
+from marl.policies.saved import PLAIN
 from marl.studies.arena import Duel, open_arena
 from marl_envs.batch import Array
 

@@ -14,6 +14,7 @@ from marl.config.request import Request, Target, make_request
 from marl.config.scenario import Algo
 from marl.evaluation.loaded import changes_since
 from marl.networks.encoder import EncoderClass
+from marl.policies.build import provide_encoder
 from marl.policies.factory import is_run
 from marl.storage.config import Budget, Config, read_config, validate
 from marl.storage.folder import Folder
@@ -151,11 +152,11 @@ def resume(
                 "To continue, give a larger --steps or --seconds, "
                 "and unset any target_score that it reached."
             )
-            found = open_run(run)
-            return replace(found, _encoder=encoder or found._encoder)
+            return open_run(run)
 
+        provide_encoder(encoder, config.settings)
         config = open_config(config, folder.config, with_env=not env)
-        request = reopen(run, config, progress.get("stage", 0), device, env, env_args, encoder)
+        request = reopen(run, config, progress.get("stage", 0), device, env, env_args)
         session = Session(request, folder, display, hearers)
         stack.callback(session.close)
         session.folder = folder
@@ -227,5 +228,4 @@ def _finish(session: Session, opening: str) -> Run:
         if not display.console.quiet:
             with session.stop.interruptible():
                 display.say(conclusion(session))
-    request = session.request
-    return Run(session.folder.path.absolute(), request.encoder)
+    return Run(session.folder.path.absolute())

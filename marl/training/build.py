@@ -21,7 +21,7 @@ from marl.policies.factory import PlayerFactory
 from marl.storage.archive import load_tree
 from marl.storage.config import Behaviour, Config
 from marl.storage.edited import located
-from marl.storage.folder import Folder, live_objects
+from marl.storage.folder import Folder
 from marl.training.loop import Loop
 from marl.training.recorder import Recorder
 
@@ -47,7 +47,7 @@ def build(
     stack.enter_context(torch_threads(1 if plan.fused else run.threads))
     batch = stack.enter_context(open_batch(env_spec, run.num_envs, run.workers))
     stack.enter_context(kernel_threads(run.threads if plan.fused else 1))
-    player_factory = PlayerFactory(batch, folder, request.encoder)
+    player_factory = PlayerFactory(batch, folder)
     loop = Loop(plan, player_factory)
     if previous:
         loop.inherit(previous)
@@ -61,10 +61,9 @@ def reopen(
     device: str | None = None,
     env: str | Callable[..., Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
-    encoder: Callable[..., Any] | None = None,
 ) -> Request:
     """The request that builds an opened `config` again, at a `stage` of its curriculum."""
-    source, own_encoder = Folder.open(run).config, live_objects(run)[1]
+    source = Folder.open(run).config
     stages, args = config.curriculum, config.env_args
     if args in stages.values():  # otherwise the user has edited them
         args = stages.get(stage, args)
@@ -76,7 +75,7 @@ def reopen(
         "curriculum": stages | {stage: dict(env_spec.args)} if stages else {},
     }
     config = config.model_copy(update=changes)
-    return Request("", env_spec, config, encoder=encoder or own_encoder, source=source)
+    return Request("", env_spec, config, source=source)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

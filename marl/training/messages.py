@@ -37,8 +37,8 @@ def idle_groups(session: Session) -> list[str]:
 
 
 def conclusion(session: Session) -> str:
-    path, request = session.folder.path, session.request
-    best = SavedPolicy.load(session.folder.weights("best"), request.encoder)
+    path = session.folder.path
+    best = SavedPolicy.load(session.folder.weights("best"))
     which = "Best" if best.rank else "Last"
     tips = [tip("evaluate", session)]
     if tips[0].startswith("marl "):
@@ -53,7 +53,6 @@ def conclusion(session: Session) -> str:
 def tip(function: str, session: Session) -> str:
     """The command, or the call for a run whose code no command could import."""
     config, path = session.config, session.folder.path
-    if config.encoder or any(map(user_code.is_live, named_code(config))):
-        needs = f", encoder={config.encoder}" if config.encoder else ""
-        return f"marl.{function}({str(path)!r}{needs})"
+    if any(map(user_code.is_live, named_code(config))):
+        return f"marl.{function}({str(path)!r})"
     return command({"evaluate": "eval"}.get(function, function), path)

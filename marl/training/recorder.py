@@ -8,18 +8,19 @@ import numpy as np
 
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
+from marl.evaluation.episodes import play, seed_for
 from marl.evaluation.loaded import episode_limit
 from marl.evaluation.matches import Match
-from marl.evaluation.scores import Scored, play_out, worlds_for
+from marl.evaluation.results import Episodes
+from marl.evaluation.scores import worlds_for
 from marl.policies.factory import PlayerFactory
+from marl.policies.lineup import Lineup
 from marl.policies.saved import SavedPolicy
 from marl.storage.archive import DamagedError
 from marl.storage.folder import Folder, Row
 from marl.training.curves import draw_curves
 from marl.training.loop import Loop
 
-EVALUATION_SEED = 1 << 62  # added to the run's, far from any seed that `marl eval` is given
-FRESH_SEED = 1 << 60  # added to that, for episodes that no evaluation has seen
 FRESH_EPISODES, BASELINE_EPISODES = 1000, 30  # for the last score and for random play's
 FRESH_SHARE = 0.05  # of the steps of training, after which the last score begins no more episodes
 LEAST_STEPS = 2000  # that either may take, unless the whole run is shorter
@@ -34,8 +35,8 @@ class Recorder:
         run = self.run
         teams = len(loop.batch.teams) if run.opponent or run.competitive else 1
         self.failures = env_spec.failures  # of all the run's worlds
-        most = None if env_spec.built_in else min(run.num_envs, 4)
-        batch = open_batch(env_spec, worlds_for(env_spec, run.eval_episodes, teams, most))
+        most = run.eval_episodes if env_spec.built_in else max(run.num_envs, teams)
+        batch = open_batch(env_spec, worlds_for(loop.batch, min(run.eval_episodes, most), teams))
         self.player_factory = player_factory.at(stack.enter_context(batch))
         if run.opponent:  # one that cannot play is refused now, and not at the first evaluation
             for group in batch.groups:
@@ -69,14 +70,14 @@ class Recorder:
     def evaluate(self, snapshot: SavedPolicy) -> dict[str, Any]:
         """Changes nothing that is saved, so it may be interrupted."""
         options = {"against": self.run.opponent, "allowance": self.run.eval_step_budget}
-        scored = self._play(snapshot, self.run.eval_episodes, 0, **options)
-        self._evaluation_steps = scored.played.steps
-        return scored.means()
+        played = self._play(snapshot, self.run.eval_episodes, **options)
+        self._evaluation_steps = played.steps
+        return played.means()
 
     def against_random(self, snapshot: SavedPolicy) -> dict[str, Any]:
         """The progress of self-play, which its own returns cannot show. It changes nothing."""
         options = {"against": "random", "allowance": self.run.eval_step_budget}
-        return self._play(snapshot, self.run.eval_episodes, 0, **options).means()
+        return self._play(snapshot, self.run.eval_episodes, **options).means()
 
     def calibrate(self, folder: Folder) -> None:
         """Scores random play, and any best snapshot so far, as this process will score the rest.
@@ -87,28 +88,26 @@ class Recorder:
         rank: list[float] = []
         with suppress(DamagedError):
             if self.judged and self.rows and self.best_rank is None and path.exists():
-                best = SavedPolicy.load(path, self.player_factory.encoder)
+                best = SavedPolicy.load(path)
                 if (rank := _rank(self.evaluate(best))) != best.rank:
                     folder.keep("best")
                     best.rank, best.opponent = rank, run.opponent
                     best.save(path)
         self.best_rank = self.best_rank or rank
         allowance = run.eval_step_budget or self._least_steps()
-        options = {"against": run.opponent, "allowance": allowance, "stand_in": "random"}
+        options = {"against": run.opponent, "allowance": allowance, "replacement": "random"}
         episodes = max(run.eval_episodes, BASELINE_EPISODES)
-        self.baseline = self._play(self.loop.snapshot(), episodes, 0, **options).summary()
+        self.baseline = self._play(self.loop.snapshot(), episodes, **options).summary()
 
     def fresh_score(
-        self, snapshot: SavedPolicy, against: str | None, stand_in: str | None = None
+        self, snapshot: SavedPolicy, against: str | None, replacement: str | None = None
     ) -> dict[str, Any]:
         allowance = max(
             int(self.loop.steps * FRESH_SHARE), self._evaluation_steps, self._least_steps()
         )
-        options = {"against": against, "allowance": allowance, "stand_in": stand_in}
+        options = {"against": against, "allowance": allowance, "replacement": replacement}
         episodes = max(self.run.eval_episodes, FRESH_EPISODES)
-        return self._play(
-            snapshot, episodes, FRESH_SEED, count_repeats_once=True, **options
-        ).summary()
+        return self._play(snapshot, episodes, "fresh", distinct=True, **options).summary()
 
     def record(
         self, folder: Folder, snapshot: SavedPolicy, result: dict[str, Any], seconds: float
@@ -160,10 +159,14 @@ class Recorder:
     def _counts(self) -> dict[str, Any]:
         return {"episodes": self.loop.episodes, "return_sum": self.loop.return_sum.copy()}
 
-    def _play(self, snapshot: SavedPolicy, episodes: int, offset: int, **options: Any) -> Scored:
-        seed = EVALUATION_SEED + offset + self.loop.plan.config.seed + self.setbacks
-        limit = episode_limit(self.run)
-        return play_out(self.player_factory, snapshot, episodes, seed, limit, **options)
+    def _play(
+        self, snapshot: SavedPolicy, episodes: int, purpose: str = "evaluation", **options: Any
+    ) -> Episodes:
+        factory, limit = self.player_factory, episode_limit(self.run)
+        company = {name: options.pop(name, None) for name in ("against", "replacement")}
+        seed = seed_for(f"{purpose} {self.setbacks}", self.loop.plan.config.seed)
+        lineup = Lineup.of(factory.batch, snapshot, **company)
+        return play(factory, lineup, episodes, seed, limit, **options)
 
     def _row(self, result: dict[str, Any], snapshot: SavedPolicy, seconds: float) -> Row:
         loop = self.loop

@@ -1,15 +1,14 @@
 """A run, as Python programs see it."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from marl._utils.errors import MarlError, unknown
 from marl.storage.archive import load_tree
-from marl.storage.folder import Folder, Row, live_objects
+from marl.storage.folder import Folder, Row
 from marl_envs.batch import Array
 
 
@@ -22,7 +21,6 @@ class Run:
     """
 
     folder: Path
-    _encoder: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -67,4 +65,4 @@ def open_run(run: str | PathLike[str]) -> Run:
     """
     folder = Folder.open(run)
     folder.read_config()  # which refuses a newer format
-    return Run(folder.path.absolute(), live_objects(run)[1])
+    return Run(folder.path.absolute())

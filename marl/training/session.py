@@ -118,8 +118,6 @@ class Session:
             if not self.display.console.quiet:
                 self._score = brief_score(self.recorder, snapshot, result)
         row = self.recorder.record(self.folder, snapshot, result, self.seconds)
-        if self.loop.pool:
-            self.loop.pool.remember()
         orders = call(self.callbacks, row)
         self.called_off = orders.stop
         done = finished(self.config, self._progress())
@@ -152,7 +150,7 @@ class Session:
         changes = {"env_args": env_args, "curriculum": stages, "afterstates": {}}
         config = self.config.model_copy(update=changes)
         env_spec = replace(self.request.env_spec, args=env_args, learnt={})
-        request = Request(self.request.name, env_spec, config, encoder=self.request.encoder)
+        request = Request(self.request.name, env_spec, config)
         self._build(request, self.folder, loop)
         self.stage, self.recorder.rows = stage, recorder.rows
         self.recorder.env_changes = recorder.env_changes + 1

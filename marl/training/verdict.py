@@ -34,7 +34,7 @@ def verdict(recorder: Recorder, snapshot: SavedPolicy) -> str:
     lines = [describe(ours, with_mean=not recorder.self_play)]
     if recorder.self_play:  # a return earned against oneself says little
         ours = recorder.fresh_score(snapshot, "random")
-        chance = recorder.fresh_score(snapshot, "random", stand_in="random")
+        chance = recorder.fresh_score(snapshot, "random", replacement="random")
         lines.append(f"Against random: {summary(ours)}")
     else:
         chance = recorder.baseline or {}

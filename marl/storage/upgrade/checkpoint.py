@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from marl.storage.upgrade.snapshot import upgrade_loop
+
 Tree = dict[str, Any]
 
 
 def upgrade_checkpoint(tree: Tree, number: int) -> None:
     if number < 2:
         _from_format_1(tree)
+    upgrade_loop(tree["loop"])
 
 
 def _from_format_1(tree: Tree) -> None:
@@ -16,9 +19,6 @@ def _from_format_1(tree: Tree) -> None:
     for key in [key for key in parts if key.startswith("learner.")]:
         group = key.removeprefix("learner.")
         parts[key] = _learner(parts[key], group, parts.pop(f"practice.{group}", None))
-    if "pool" in parts:
-        parts["pool"]["swaps"] = None
-    tree["loop"] |= {"torch_rng": None}
     tree["progress"] |= {"stage": 0, "clock": 0.0}
     tree |= {"failures": 0, "setbacks": 0, "baseline": None}
 

@@ -23,6 +23,8 @@ def upgrade_config(tree: dict[str, Any], number: int) -> None:
             for key, value in settings.items()
             if key.rpartition(".")[2] in OF_THE_ALGORITHM
         }
+        if (encoder := tree.pop("encoder", None)) and algos != {"afterstate"}:
+            settings["encoder"] = user_code.UNNAMED + encoder
         env = tree.get("env", "")
         if env == NO_PATH:
             tree["env"] = f"{user_code.UNNAMED}the environment"
