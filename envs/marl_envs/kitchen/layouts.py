@@ -1,4 +1,4 @@
-"""Kitchens as text: the five classic ones of Carroll et al. 2019, and any that a user types."""
+"""Kitchens as text: the five classic ones of Overcooked-AI, and any that a user types."""
 
 import re
 from collections import Counter
