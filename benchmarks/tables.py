@@ -15,6 +15,7 @@ from speed_parts.results import markdown
 from study_tables import study_rows
 
 from marl.cli.reference import entries, kinds
+from marl_envs.catalog import CATALOG
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
@@ -43,17 +44,34 @@ def heading(figure: str) -> str:
 
 def scores(page: str, *shown: str) -> str:
     """With the figures named in `shown`, or else all of them."""
-    rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+    path = RESULTS / "scores" / f"{page}.json"
+    if not path.exists() and f"marl/{page}-v0" in CATALOG:
+        return "No scores have been measured yet.\n"
+    rows = json.loads(path.read_text())
+    counts = {row["episodes"] for row in rows}
     text = table(
         [
             {"Player": row["label"]}
             | {heading(k): v for k, v in row["figures"].items() if not shown or k in shown}
-            | {"Training": f"{row['seconds']} s, {row['steps']:,} steps" if "steps" in row else ""}
-            | {"Episodes": row["episodes"]}
+            | (
+                {"Training": f"{row['seconds']} s, {row['steps']:,} steps"}
+                if "steps" in row
+                else {}
+            )
+            | ({"Episodes": row["episodes"]} if len(counts) > 1 else {})
             for row in rows
         ]
     )
-    return text + machines(rows)
+    episodes = f"\nMeans of {min(counts):,} episodes." if len(counts) == 1 else ""
+    return (text + episodes + machines(rows)).rstrip() + "\n"
+
+
+def bots(page: str) -> str:
+    found = json.loads((RESULTS / "bots.json").read_text())[page]
+    name, stat = f"`{found['argument']}`", f"The bots' `{found['stat']}`"
+    text = table([{name: f"`{key}`", stat: value} for key, value in found["figures"].items()])
+    episodes = f", as means of {found['episodes']:,} episodes" if found["episodes"] > 1 else ""
+    return f"{text}\nMeasured by `make bench`{episodes}.\n"
 
 
 def defaults() -> str:
@@ -64,7 +82,7 @@ def defaults() -> str:
 
 def machines(rows: list[dict[str, Any]]) -> str:
     names = dict.fromkeys(row["machine"] for row in rows if "machine" in row)
-    return f"\nTrained on {', and '.join(names)}.\n"
+    return f"\nTrained on {', and '.join(names)}.\n" if names else ""
 
 
 def settings() -> str:
@@ -121,6 +139,7 @@ MAKERS = {
     "example": example,
     "settings": settings,
     "scores": scores,
+    "bots": bots,
     "families": families,
     "kernels": kernels,
     "speed": speed,
