@@ -3,7 +3,7 @@
 from marl import Scenario
 
 # A policy that keeps some entropy learns to use the key. MADDPG learns to talk without it.
-scenario = Scenario(env="marl/crypto-v0", algo=("masac", "maddpg"), seconds=40)
+scenario = Scenario(env="marl/crypto-v0", algo="masac", seconds=40)
 
 if __name__ == "__main__":
     scenario.main()

@@ -62,9 +62,9 @@ def test_ratings(marl):
 
 def test_a_new_algorithm_drops_the_scenarios_other_settings(marl):
     marl("train racing --algo sac --steps 20 --out run", *QUICK)
-    assert "noise_kind" not in json.loads(Path("run/config.json").read_text())["settings"]
+    assert "noise" not in json.loads(Path("run/config.json").read_text())["settings"]
     marl("train racing --algo ddpg --steps 20 --out same", *QUICK)
-    assert json.loads(Path("same/config.json").read_text())["settings"]["noise_kind"] == "ou"
+    assert json.loads(Path("same/config.json").read_text())["settings"]["noise"][1] == [1, 0.2]
 
 
 def test_a_short_budget_shrinks_a_scenarios_opening_but_not_the_users(marl):
@@ -105,7 +105,7 @@ def test_every_scenario_trains(marl, name):
         ("train spread --set lr=fast", "should be a number"),
         ("train spread --set dueling=true", "does not apply to maddpg"),
         ("train spread --set agent.num_envs=2", "whole run"),
-        ("train spread --set ou_mu=[1,2]", "2 values for 5"),
+        ("train spread --set ou_mu=[1,2]", "subclass of Noise"),
         ("train spread --set opponent=random", "two teams"),
         ("train spread --set num_envs=99999999", "65536"),
         ("train spread --set replay_size=2000000000", "GB"),

@@ -23,22 +23,22 @@ OFF_POLICY = {
     "replay_size": st.sampled_from([48, 1000]),
     "prioritized": flag,
     "n_step": st.integers(1, 4),
-    "target_update": st.sampled_from(["soft", "hard", "none"]),
+    "target_every": st.integers(1, 2),
     "loss": st.sampled_from(["squared", "huber"]),
     "practice_steps": st.sampled_from([0, 70]),
 }
-CENTRAL = {"critic": st.sampled_from(["joint", "pooled", "factored"]), "mask_absent": flag}
+CENTRAL = {"critic": st.sampled_from(["joint", "pooled", "factored"])}
 ON_POLICY = {"rollout_length": st.integers(2, 5), "epochs": st.integers(1, 2)}
 OWN = {
     "dqn": OFF_POLICY | {"double": flag, "dueling": flag},
     "qmix": OFF_POLICY | {"double": flag},
-    "td3": OFF_POLICY | {"noise_kind": st.just("ou")},
+    "td3": OFF_POLICY | {"ou_theta": st.just(0.15)},
     "maddpg": OFF_POLICY | CENTRAL | {"gumbel": flag},
     "matd3": OFF_POLICY,
     "masac": OFF_POLICY | CENTRAL,
     "mappo": ON_POLICY | CENTRAL | {"magnet": st.sampled_from([0, 0.5])},
 }
-MEMORIES = st.sampled_from([{}, {"recurrent": True}, {"rnn": "gru"}])
+MEMORIES = st.sampled_from([{}, {"legacy_lstm": True}, {"rnn": "gru"}])
 
 
 @pytest.mark.filterwarnings("ignore:the setting")

@@ -178,7 +178,7 @@ def test_continuous_actions_with_separate_weights(tmp_path, algo):
     [
         pytest.param(SPREAD, {"network": "set"}, id="set"),
         pytest.param(toys.ParallelChaos, {"rnn": "gru", "window": 2, "burn_in": 1}, id="gru"),
-        pytest.param(toys.TurnChaos, {"recurrent": True, "window": 2, "burn_in": 1}, id="lstm"),
+        pytest.param(toys.TurnChaos, {"legacy_lstm": True, "window": 2, "burn_in": 1}, id="lstm"),
     ],
 )
 def test_networks(tmp_path, algo, target, settings):

@@ -21,15 +21,23 @@ def test_schedules():
     assert rate(0.3, 0.7) == 0.3
 
 
-def test_ornstein_uhlenbeck_by_dimension_with_resets_and_a_second_mean():
-    settings = DDPGSettings(noise=2, noise_kind="ou", ou_mu=[1, -1], ou_theta=[0.5, 1], ou_sigma=0)
-    rng, yes = np.random.default_rng(0), np.ones((1, 1000), bool)
-    noise = Noise(settings, (1, 1000, 2))
-    drawn = [noise.draw(rng, yes, yes & fresh, 0)[0, 0].tolist() for fresh in (True, False, True)]
-    assert drawn == [[1, -2], [1.5, -2], [1, -2]]
-    second = {"ou_second_chance": 0.1, "ou_second_mu": [1, 3], "ou_second_sigma": 0}
-    noise = Noise(settings.model_copy(update=second), (1, 1000, 2))
-    assert (noise.draw(rng, yes, yes, 0)[..., 1] == 6).mean() == pytest.approx(0.1, abs=0.03)
+@pytest.mark.parametrize("theta", [0.15, 1])
+def test_noise_keeps_its_deviation_and_forgets_at_the_rate_theta(theta):
+    rng, yes = np.random.default_rng(0), np.ones((1, 5000), bool)
+    noise = Noise(DDPGSettings(noise=2, ou_theta=theta), (1, 5000, 1))
+    *_, before, after = (noise.draw(rng, yes, ~yes, 0).ravel() for _ in range(40))
+    assert after.std() == pytest.approx(2, rel=0.05)
+    assert np.corrcoef(before, after)[0, 1] == pytest.approx(1 - theta, abs=0.05)
+    assert abs(np.corrcoef(after, noise.draw(rng, yes, yes, 0).ravel())[0, 1]) < 0.05
+
+
+def test_racing_leans_on_the_throttle_and_now_and_then_brakes():
+    with toys.looping("racing") as loop:
+        (learner,) = loop.learners.values()
+    yes = np.ones(learner.noise.level.shape[:2], bool)
+    drawn = np.stack([learner.noise.draw(learner.rng, yes, yes, 0) for _ in range(200)])
+    assert np.median(drawn[..., 1]) > 0.1
+    assert (drawn[..., 2] > 0.2).mean() == pytest.approx(0.09, abs=0.02)
 
 
 @pytest.mark.parametrize("epsilon", [0.0, 0.6])
@@ -44,7 +52,7 @@ def test_epsilon_is_the_chance_of_a_random_move(epsilon):
 
 
 def test_target_noise_blurs_the_target_action():
-    with toys.looping(toys.Salary, "td3", target_noise=0.2, target_noise_clip=0.25) as loop:
+    with toys.looping(toys.Salary, "td3", target_noise=0.4) as loop:
         learner = loop.learners["agent"]
     blurred = learner.smooth(learner.policy.head, torch.zeros(2, 500, 1))
-    assert (blurred.abs().max(), blurred.std()) == pytest.approx((0.25, 0.165), abs=0.02)
+    assert (blurred.abs().max(), blurred.std()) == pytest.approx((0.5, 0.33), abs=0.02)

@@ -34,7 +34,7 @@ def test_masks_are_inside(tmp_path):
 
 
 def test_pictures_memory_and_mixed_actions(tmp_path):
-    memory = {"recurrent": True, "window": 2, "burn_in": 0, "frame_stack": 2, "action_repeat": 2}
+    memory = {"legacy_lstm": True, "window": 2, "burn_in": 0, "frame_stack": 2, "action_repeat": 2}
     session, _ = exported(tmp_path, toys.Everything, "maddpg", **memory)
     assert [given.name for given in session.get_inputs()] == ["observations", "masks", "depth"]
 

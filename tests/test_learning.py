@@ -63,8 +63,7 @@ def test_masks_hold_while_exploring_and_afterwards(algo):
 @pytest.mark.parametrize(
     ("algo", "memory", "solved"),
     [
-        ("dqn", {"recurrent": True, "window": 4, "burn_in": 1}, True),
-        ("maddpg", {"recurrent": True, "window": 3, "burn_in": 0, "hidden": [32]}, True),
+        ("maddpg", {"legacy_lstm": True, "window": 3, "burn_in": 0, "hidden": [32]}, True),
         ("dqn", {"frame_stack": 3}, True),
         ("dqn", {"rnn": "gru", "window": 4}, True),
         ("maddpg", {"rnn": "gru", "window": 4}, True),

@@ -10,14 +10,31 @@ from gymnasium import spaces
 import marl
 import toys
 from marl.adapters.batches import open_batch, probe_env
+from marl.algorithms import DQN
+from marl.config.given import given_for
 from marl.config.plan import make_plan
 from marl.config.request import make_request
+from marl.learners import rule
+from marl.storage.config import Behaviour
+from marl.storage.trust import trusting
+from marl.storage.upgrade.settings import upgrade_settings
 
 
-def plan(target, algo=None, env_args=None, encoder=None, **settings):
-    request = make_request(target, algo, env_args, settings, steps=10_000, encoder=encoder)
+def plan(target, algo=None, env_args=None, budget=None, **settings):
+    request = make_request(target, algo, env_args, settings, **budget or {"steps": 10_000})
     with open_batch(request.env_spec, 1) as one:
         return make_plan(request, one, probe_env(one))
+
+
+def again(folder, first, *arguments, **settings):
+    """The plan for repeating a run, which was planned with the arguments `first`."""
+    request = make_request(*first, steps=10_000)
+    config = plan(*first[:2], **first[3] if first[3:] else {}).config
+    seen = Behaviour(env=config.env, env_args={}, totals=[])
+    config = config.model_copy(update={"auto": request.auto(config.settings), "behaviour": seen})
+    (folder / "config.json").write_text(config.dumps())
+    with trusting(True):
+        return plan(folder / "config.json", *arguments, **settings)
 
 
 @pytest.mark.parametrize(
@@ -41,12 +58,12 @@ def test_values_as_people_give_them():
 @pytest.mark.parametrize(
     ("target", "algo", "settings", "needs"),
     [
-        (toys.Quiz, "dqn", {"priority_alpha": 0.5}, "prioritized"),
+        ("CartPole-v1", "maddpg", {"critic": "pooled"}, "several agents"),
         (toys.Quiz, "maddpg", {"noise": 0.5}, "continuous actions"),
         (toys.Salary, "maddpg", {"agent.epsilon": 0.5}, "discrete actions"),
-        (toys.Salary, "ddpg", {"ou_theta": 0.5}, "noise_kind=ou"),
-        (toys.Quiz, "dqn", {"target_every": 5}, "target_update=hard"),
-        (toys.Quiz, "ppo", {"window": 5}, "recurrent or rnn"),
+        ("marl/spread-v0", "dqn", {"workers": 2}, "an environment that is not batched"),
+        (toys.Quiz, "dqn", {"replay_on_device": True}, "a GPU"),
+        (toys.Quiz, "ppo", {"window": 5}, "rnn=gru"),
         (toys.Quiz, "dqn", {"pool_share": 0.5}, "pool_size"),
     ],
 )
@@ -59,11 +76,11 @@ def test_a_setting_without_effect_gets_a_warning(target, algo, settings, needs):
 
 def test_settings_that_have_an_effect_get_none():
     with warnings.catch_warnings(action="error"):
-        plan(toys.Quiz, "dqn", prioritized=True, priority_alpha=0.5, rnn="gru", window=5, tau=0.1)
+        plan(toys.Quiz, "dqn", prioritized=True, rnn="gru", window=5, tau=0.1)
 
 
 def test_afterstate_does_not_ignore_an_encoder_silently():
-    with pytest.raises(marl.MarlError, match="'encoder' does not apply"):
+    with pytest.raises(marl.MarlError, match="'encoder' does not apply to afterstate"):
         plan("marl/settlers-v0", "afterstate", {"afterstates": True}, encoder=toys.Quiz)
 
 
@@ -86,20 +103,17 @@ def test_a_team_may_span_groups():
         plan("marl/speaker_listener-v0", "qmix", **{"speaker.gamma": 0.5})
 
 
-@pytest.mark.parametrize(
-    ("settings", "algo"), [({"double": False}, "dqn"), ({"epochs": 2, "clip": 0.1}, "ppo")]
-)
-def test_settings_without_an_algorithm_get_one_to_which_they_apply(settings, algo):
-    assert plan(toys.Quiz, **settings).config.algo.endswith(algo)
+def test_a_setting_of_another_algorithm_is_refused_with_those_that_have_it():
+    with pytest.raises(marl.MarlError, match=r"'clip' does not apply to dqn; .* are mappo, .*ppo"):
+        plan(toys.Quiz, clip=0.1)
 
 
 def test_repeating_a_run_with_one_new_algorithm_keeps_the_other_groups_settings(tmp_path):
-    first = plan("marl/tag-v0", "matd3", actor_delay=5).config
-    (tmp_path / "config.json").write_text(first.dumps())
+    first = "marl/tag-v0", "matd3", {}, {"actor_delay": 5}
     for algo, twins in (("dqn", None), ("ddpg", False)):
-        again = plan(tmp_path / "config.json", f"agent={algo}").learners
-        assert (again["adversary"].actor_delay, again["adversary"].twin_critics) == (5, True)
-        assert getattr(again["agent"], "twin_critics", None) is twins
+        found = again(tmp_path, first, f"agent={algo}").learners
+        assert (found["adversary"].actor_delay, found["adversary"].twin_critics) == (5, True)
+        assert getattr(found["agent"], "twin_critics", None) is twins
 
 
 def test_pictures_are_priced_by_their_features(monkeypatch):
@@ -111,7 +125,7 @@ def test_pictures_are_priced_by_their_features(monkeypatch):
         def see(self, agent):
             return self.frame
 
-    for module in ("marl_envs.machine", "marl.config.defaults"):
+    for module in ("marl_envs.machine", "marl.config.sizes"):
         monkeypatch.setattr(f"{module}.memory", lambda: 8e9)
     assert plan(lambda: Pistons(200), "dqn").learners["piston"].hidden
 
@@ -126,14 +140,17 @@ class Lopsided(toys.Quiz):
 def test_a_team_gets_one_set_of_defaults_which_can_be_planned_again(tmp_path):
     first = plan(Lopsided, "vdn")
     assert {(s.reward_scale, s.batch_size) for s in first.learners.values()} == {(0.001, 64)}
-    (tmp_path / "config.json").write_text(first.config.dumps())
-    assert plan(tmp_path / "config.json").learners == first.learners
+    assert again(tmp_path, (Lopsided, "vdn")).learners == first.learners
 
 
 def test_repeating_an_on_policy_run_off_policy_chooses_afresh(tmp_path):
-    (tmp_path / "config.json").write_text(plan(toys.Quiz, "ppo").config.dumps())
-    again, fresh = plan(tmp_path / "config.json", "dqn"), plan(toys.Quiz, "dqn")
-    assert (again.run.replay_size, again.learners) == (fresh.run.replay_size, fresh.learners)
+    found, fresh = again(tmp_path, (toys.Quiz, "ppo"), "dqn"), plan(toys.Quiz, "dqn")
+    assert (found.run.replay_size, found.learners) == (fresh.run.replay_size, fresh.learners)
+
+
+def test_repeating_a_run_with_another_gamma_chooses_its_rates_afresh(tmp_path):
+    found = again(tmp_path, ("marl/spread-v0", "maddpg"), gamma=0.99)
+    assert found.learners == plan("marl/spread-v0", "maddpg", gamma=0.99).learners
 
 
 def test_summing_the_rewards_of_rivals_gets_a_warning():
@@ -145,8 +162,139 @@ def test_summing_the_rewards_of_rivals_gets_a_warning():
         plan(lambda: Duel(), "qmix")
 
 
-def test_a_temperature_brings_the_gumbel_softmax():
-    assert plan(toys.Quiz, "maddpg", temperature=0.5).learners["agent"].gumbel
+@pytest.mark.parametrize(
+    ("name", "instead"),
+    [("temperature", "attribute"), ("noise_kind", "ou_theta"), ("target_update", "target_every")],
+)
+def test_a_removed_setting_is_refused_with_its_replacement(name, instead):
+    for target, given in (toys.Quiz, {name: 1}), (marl.Scenario(toys.Quiz, settings={name: 1}), {}):
+        with pytest.raises(marl.MarlError, match=f"{name}'; try .*{instead}"):
+            plan(target, "maddpg", **given)
+
+
+def test_recurrent_means_a_gru_and_prioritized_the_usual_exponent():
+    found = plan(toys.Quiz, "ddpg", recurrent=True, prioritized=True).learners["agent"]
+    assert (found.rnn, found.legacy_lstm, found.prioritized) == ("gru", False, 0.6)
+
+
+def test_stored_settings_keep_their_meaning_for_each_group():
+    stored = {"a.target_update": "hard", "b.target_update": "soft", "tau": 0.1, "target_every": 50}
+    stored |= {"noise_kind": "gaussian", "ou_theta": 0.15, "a.recurrent": True, "temperature": 1}
+    stored |= {"prioritized": True, "a.priority_alpha": 0.3, "b.priority_alpha": 0.6}
+    found = upgrade_settings(stored, {"ddpg"}, 2)
+    same = {"ou_theta": 1}
+    a = {"tau": 1, "target_every": 50, "prioritized": 0.3, "legacy_lstm": True}
+    assert given_for("a", found) == a | same
+    assert given_for("b", found) == {"tau": 0.1, "target_every": 1, "prioritized": 0.6} | same
+
+
+SMOOTH = {"continuous_actions": True}
+
+
+@pytest.mark.parametrize(
+    ("given", "rates"), [({}, (6e-3, 0.1, 1, 3, 3)), ({"gamma": 0.99}, (2e-3, 0.04, 0.5, 2, 5))]
+)
+def test_rules_read_the_gamma_that_is_used(given, rates):
+    s = plan("marl/spread-v0", "maddpg", SMOOTH, **given).learners["agent"]
+    assert (s.lr[0][1], s.tau, s.noise[0][1], len(s.hidden), s.n_step) == rates
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "mappo", "masac"])
+def test_giving_any_chosen_value_changes_no_other(algo):
+    first = plan("marl/spread-v0", algo, SMOOTH)
+    for key, value in first.chosen.items():
+        again = plan("marl/spread-v0", algo, SMOOTH, **{key: value})
+        assert again.config.settings == first.config.settings and key not in again.chosen
+
+
+@pytest.mark.parametrize("budget", [{"steps": 200_000}, {"seconds": 5}])
+def test_a_learners_defaults_do_not_depend_on_its_opponent(budget):
+    others = "dqn", "ppo", "masac", "scripted"
+    plans = [plan("marl/tag-v0", {"adversary": "dqn", "agent": x}, {}, budget) for x in others]
+    found = [(p.learners["adversary"], p.run.num_envs, p.run.warmup_steps) for p in plans]
+    assert found == found[:1] * len(others)
+
+
+def test_each_choice_has_a_reason_and_only_those_that_apply_are_told():
+    discrete, smooth = plan("marl/spread-v0"), plan("marl/spread-v0", None, SMOOTH, gamma=0.9)
+    assert {"epsilon", "gamma"} <= discrete.chosen.keys() - smooth.chosen.keys()
+    assert smooth.chosen.keys() - discrete.chosen.keys() == {"noise"}
+    assert not {"replay_on_device", "workers"} & discrete.chosen.keys()
+    assert discrete.choices["gamma"][:2] == (0.76, "horizon")
+    assert discrete.choices["algo"].value == "maddpg"
+    assert all(choice.reason.endswith(".") for choice in discrete.choices.values())
+
+
+class Patient(DQN):
+    class Settings(DQN.Settings):
+        gamma: float = 0.999
+
+        @rule("double")
+        def alone(self, facts):
+            """One agent needs no double target."""
+            return {"double": facts.agents > 1}
+
+
+def test_a_users_learner_adds_rules_and_a_field_declared_again_is_not_chosen():
+    found = plan("marl/spread-v0", Patient, {"N": 1})
+    s = found.learners["agent"]
+    assert (s.gamma, s.tau, s.double, found.choices["double"].rule) == (0.999, 0.04, False, "alone")
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (lambda s: {"tau": s.tau / 2}, "reads a setting that it chooses"),
+        (lambda s: {"lr": 1}, "lr"),
+    ],
+)
+def test_a_faulty_rule_is_reported(values, message):
+    class Faulty(DQN):
+        class Settings(DQN.Settings):
+            @rule("tau")
+            def faulty(self, facts):
+                return values(self)
+
+    with pytest.raises(marl.MarlError, match=message):
+        plan(toys.Quiz, Faulty)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(10**6), spaces.Box(0, 1, (10**6,)), spaces.MultiDiscrete([10**6, 2])]
+)
+def test_a_million_actions_are_refused(space):
+    class Vast(toys.Salary):
+        does = space
+
+    with pytest.raises(marl.MarlError, match=r"1,000,00\d actions"):
+        plan(Vast)
+
+
+@pytest.mark.parametrize(
+    ("algo", "seats"),
+    [
+        ("agent_0=scripted", {"agent_0": "scripted"}),
+        ("agent=random,agent_1=maddpg", {"agent_0": "random", "agent_2": "random"}),
+    ],
+)
+def test_a_single_agent_can_have_a_player_of_its_own(algo, seats, tmp_path):
+    found = plan("marl/spread-v0", algo)
+    assert (found.fixed, found.config.algo["agent"]) == (seats, "maddpg")
+    assert again(tmp_path, ("marl/spread-v0", algo)).fixed == seats
+
+
+@pytest.mark.parametrize(
+    ("algo", "message"),
+    [
+        ("agent_0=ppo,agent_1=dqn", "share one learner"),
+        ("agent=vdn,agent_0=random", "whole team"),
+        ("agent_0=random,agent_1=random,agent_2=scripted", "nothing to train"),
+        ("agent_3=random", "unknown group or agent"),
+    ],
+)
+def test_seats_that_cannot_be_filled(algo, message):
+    with pytest.raises(marl.MarlError, match=message):
+        plan("marl/spread-v0", algo)
 
 
 def test_a_rollout_has_room_for_a_repeated_action_in_an_endless_episode():

@@ -267,7 +267,7 @@ def test_a_users_bot_is_held_to_the_rules(tmp_path):
 
 
 def test_a_replay_that_would_not_fit_is_shrunk_or_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.config.defaults.REPLAY_BYTES", 1_000_000)
+    monkeypatch.setattr("marl.config.sizes.REPLAY_BYTES", 1_000_000)
     with toys.looping(toys.Everything) as loop:
         assert 400 < loop.replay.capacity < 500
     with pytest.raises(marl.MarlError, match=r"replay_size=1,000,000,000 needs 2,0\d\d.\d GB"):

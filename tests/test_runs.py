@@ -86,7 +86,7 @@ def test_the_same_seed_and_its_config_give_the_same_weights(tmp_path):
         {"target": "marl/speaker_listener-v0", "algo": "mappo", "rollout_length": 10},
         {"target": "marl/speaker_listener-v0", "algo": "qmix", "rnn": "gru"},
         {"algo": "masac"},
-        {"target": "marl/racing-v0", "noise_kind": "ou", "max_episode_steps": 30},
+        {"target": "marl/racing-v0", "ou_theta": 0.15, "max_episode_steps": 30},
         {"target": "marl/settlers-v0", "env_args": {"afterstates": True, "max_turns": 8}},
     ],
 )

@@ -46,8 +46,9 @@ def test_the_episode_cap_truncates():
         assert (loop.learners["agent"].sampler.sample(50, 1, Rewards(0.5)).discounts == 0.5).all()
 
 
-def test_practice_trains_the_encoder_alone_to_predict():
-    settings = {"practice_steps": 1500, "practice_lr": 0.01, "encoder_lr": 0, "update_every": 4}
+def test_pretraining_teaches_the_encoder_alone_to_predict(monkeypatch):
+    monkeypatch.setattr("marl.learners.pretraining.LR", 0.01)
+    settings = {"practice_steps": 1500, "encoder_lr": 0, "update_every": 4}
     with toys.looping(toys.Recall, "dqn", {"length": 2}, **settings) as loop:
         learner, losses = loop.learners["agent"], []
         before = [weights_of(optimizer) for optimizer in learner.optimizer]

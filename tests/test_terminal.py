@@ -64,7 +64,7 @@ def test_help_lists_and_errors_fit(shown):
 
 def test_self_play_is_shown_against_random_play(shown):
     assert "observations:" in shown(f"check {RACE}")
-    out = shown(f"train {RACE} {BRIEF} --set priority_alpha=0.5 --algo dqn --out run")
+    out = shown(f"train {RACE} {BRIEF} --set window=5 --algo dqn --out run")
     assert re.search(r"win rate \d+% against random", out) and "Chosen for you" in out
     assert "RunWarning: " in out and "marl:0" not in out
     assert "mean return" not in out and "Mean over" not in out

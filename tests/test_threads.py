@@ -47,6 +47,6 @@ def test_an_idle_helper_goes_to_sleep():
 
 @pytest.mark.parametrize(("target", "count"), [("marl/spread-v0", 3), ("Pendulum-v1", 1)])
 def test_a_batched_environment_leaves_the_cores_to_the_networks(monkeypatch, target, count):
-    monkeypatch.setattr("marl.config.defaults.cores", lambda: 3)
+    monkeypatch.setattr("marl.config.sizes.cores", lambda: 3)
     with toys.looping(target, "ddpg", workers=0) as loop:
         assert loop.plan.run.threads == count == threads.board()[threads.THREADS]

@@ -9,7 +9,9 @@ from torch import nn
 
 import toys
 from marl.algorithms.afterstate import chance
-from marl.algorithms.qmix import MonotonicMixer
+from marl.algorithms.ppo import clipped_gain, standardised
+from marl.algorithms.qmix import WIDTH, MonotonicMixer
+from marl.algorithms.sac import soft_value
 from marl.learners import greedy_value, td_target
 from marl.ops.fused import unfused
 from marl.ops.losses import LOSSES
@@ -42,13 +44,12 @@ def test_a_chance_learns_by_cross_entropy():
     torch.testing.assert_close(*(torch.autograd.grad(loss, log_odds) for loss in (ours, theirs)))
 
 
-@pytest.mark.filterwarnings("ignore:the setting")
 @pytest.mark.parametrize(
-    ("target", "shares"), [("soft", [0.25, 0.4375]), ("hard", [0, 1]), ("none", [1, 1])]
+    ("settings", "shares"),
+    [({"tau": 0.25}, [0.25, 0.4375]), ({"target_every": 2}, [0, 1]), ({"tau": 1}, [1, 1])],
 )
-def test_targets_follow(target, shares):
-    settings = {"target_update": target, "tau": 0.25, "lr": 0, "warmup_steps": 99}
-    with toys.looping(toys.Quiz, "dqn", {}, 20, target_every=2, **settings) as loop:
+def test_targets_follow(settings, shares):
+    with toys.looping(toys.Quiz, "dqn", {}, 20, lr=0, warmup_steps=99, **settings) as loop:
         learner = loop.learners["agent"]
     learner.policy.mlp.weight.data[:], learner.target.mlp.weight.data[:] = 1, 0
     for share in shares:
@@ -103,7 +104,7 @@ def test_an_update_is_the_same_without_the_fused_operations(task, algo, shared, 
 @pytest.mark.parametrize("algo", ["maddpg", "matd3"])
 def test_maddpg_is_the_papers_update_done_one_agent_at_a_time(algo):
     settings = {"share_weights": False, "output_penalty": 0, "target_noise": 0}
-    settings |= {"network": "mlp", "mask_absent": False, "critic": "joint", "layer_norm": False}
+    settings |= {"network": "mlp", "critic": "joint"}
     with toys.looping(
         "marl/spread-v0", algo, {"continuous_actions": True}, 400, **settings
     ) as loop:
@@ -122,10 +123,12 @@ def test_maddpg_is_the_papers_update_done_one_agent_at_a_time(algo):
         return run(actor.mlp, i, observation @ actor.mlp.weight[i] + actor.mlp.bias[i]).tanh()
 
     def q(critic, i, observations, actions):
-        weight = list(critic.around.weight[i].chunk(3))
-        weight[i] = critic.mlp.weight[i]
+        # Each other agent has one more input, which is 1 while it is present: that is a bias.
+        blocks = critic.around.weight[i].chunk(3)
+        weight = [critic.mlp.weight[i] if j == i else blocks[j][:-1] for j in range(3)]
+        bias = critic.mlp.bias[i] + sum(blocks[j][-1] for j in range(3) if j != i)
         joint = torch.cat([x for pair in zip(observations, actions, strict=True) for x in pair], 1)
-        return run(critic.mlp, i, joint @ torch.cat(weight) + critic.mlp.bias[i])[:, 0]
+        return run(critic.mlp, i, joint @ torch.cat(weight) + bias)[:, 0]
 
     losses = {"critic": 0, "actor": 0}
     next_actions = [policy(learner.target, j, later[j]) for j in range(3)]
@@ -149,13 +152,78 @@ def test_maddpg_is_the_papers_update_done_one_agent_at_a_time(algo):
 def test_dqn_target(double, expected):
     arguments = {"length": 1, "truncate": True}
     with toys.looping(toys.Quiz, "dqn", arguments, 20, double=double) as loop:
-        learner, seen = loop.learners["agent"], []
-    for net, values in ((learner.policy, [0.0, 1.0, 0.0]), (learner.target, [100.0, 2.0, 0.0])):
-        net.mlp.layers[-1].weight.data[:] = 0
-        net.mlp.layers[-1].bias.data[:] = t(values)
+        learner = loop.learners["agent"]
+    always_gives(learner.policy.mlp, [0.0, 1.0, 0.0])
+    always_gives(learner.target.mlp, [100.0, 2.0, 0.0])
+    target, returns = target_and_returns(learner)
+    assert np.allclose(target, returns + 0.5 * expected)
+
+
+def always_gives(mlp, values):
+    mlp.layers[-1].weight.data[:] = 0
+    mlp.layers[-1].bias.data[:] = t(values)
+
+
+def target_and_returns(learner):
+    seen = []
     learner.fit = lambda batch, values, targets, _: seen.append(targets)
     learner.update(sample := learner.sampler.sample(8, 1, Rewards(0.5)))
-    assert np.allclose(seen[0], sample.returns + 0.5 * expected)
+    return seen[0], sample.returns
+
+
+def test_ppos_clipped_gain():
+    ratio = t([0.5, 1.1, 1.5, 0.5, 0.9, 1.5], requires_grad=True)
+    gain = clipped_gain(ratio, t([2.0, 2, 2, -2, -2, -2]), 0.2)
+    assert gain.tolist() == pytest.approx([1, 2.2, 2.4, -1.6, -1.8, -3])
+    # Only a ratio that has gone too far in the advantage's own direction loses its gradient.
+    assert torch.autograd.grad(gain.sum(), ratio)[0].tolist() == [2, 2, 0, 0, -2, -2]
+
+
+def test_advantages_are_standardised_over_the_actions_that_count():
+    found = standardised(t([1.0, 5.0, 1000.0]), t([0.5, 0.5, 0.0]))
+    assert found[:2].tolist() == pytest.approx([-1, 1])
+
+
+def test_ppo_logs_how_far_the_policy_moves_and_how_well_the_critic_predicts():
+    def logged(lr):
+        with toys.looping(toys.Quiz, "ppo", {}, 400, lr=lr, epochs=4, rollout_length=20) as loop:
+            return loop.learners["agent"].metrics()
+
+    still, moving = logged(0), logged(0.03)
+    assert (still["kl"], still["clip_fraction"]) == pytest.approx((0, 0), abs=1e-6)
+    assert moving["kl"] > 0.01 and 0.05 < moving["clip_fraction"] < 1
+    assert abs(still["explained_variance"]) < 0.1
+
+
+def test_the_soft_value():
+    q, entropies = [t([1.0, 5.0]), t([2.0, 3.0])], t([[1.0, -2.0], [0.0, 4.0]])
+    assert soft_value(q, entropies, t([0.5, 0.25])).tolist() == [1, 4]
+
+
+def test_sacs_target():
+    with toys.looping(toys.Quiz, "sac", {"length": 1, "truncate": True}, 20, lr=0) as loop:
+        learner = loop.learners["agent"]
+    always_gives(learner.policy.mlp, np.log([0.5, 0.25, 0.25]).tolist())
+    for critic, value in zip(learner.target_critics, (7.0, 4.0), strict=True):
+        always_gives(critic.mlp, value)
+    learner.log_alpha.data[:] = np.log(2)
+    target, returns = target_and_returns(learner)
+    assert np.allclose(target, returns + 0.5 * (4 + 2 * 1.5 * np.log(2)))
+
+
+@pytest.mark.parametrize(
+    ("algo", "chosen", "expected"), [("vdn", 2.0, 4), ("qmix", 2.0, 44), ("qmix", -2.0, -4.9)]
+)
+def test_a_teams_target(algo, chosen, expected):
+    with toys.looping(toys.Quiz, algo, {"length": 1, "truncate": True}, 20) as loop:
+        learner = loop.learners["agent"]
+    always_gives(learner.policy.mlp, [0.0, 1.0, 0.0])
+    always_gives(learner.targets[0].mlp, [100.0, chosen, 0.0])
+    if algo == "qmix":  # |2 + 1| × LeakyReLU(|-4 + 1| × (q₁ + q₂) + 1) + 5
+        sizes = [2 * WIDTH, WIDTH, WIDTH, 1]
+        always_gives(learner.target_mixer.hypernetwork, np.repeat([-4, 1, 2, 5.0], sizes).tolist())
+    target, returns = target_and_returns(learner)
+    assert np.allclose(target, returns + 0.5 * expected)
 
 
 @pytest.mark.parametrize("other", ["dqn", "scripted"])

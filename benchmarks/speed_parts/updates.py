@@ -123,7 +123,7 @@ def our_arguments(algo: str, agents: int, common: dict[str, Any]) -> dict[str, A
     contest, rows = CONTESTS[algo], ROWS
     settings = common | {"optimizer": "adam", "lr": 1e-4, "network": "mlp"}
     if algo.startswith("ma"):
-        settings |= {"critic": "joint", "mask_absent": False}
+        settings |= {"critic": "joint"}
     if contest.on_policy:
         worlds = settings.pop("batch_size")
         rows = worlds * EPISODE

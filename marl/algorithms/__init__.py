@@ -42,6 +42,10 @@ def find(name: str) -> "type[Learner] | None":
     return found if isinstance(found, type) and issubclass(found, Learner) else None
 
 
+def classes() -> "dict[str, type[Learner]]":
+    return {name: kind for name in ALGORITHMS if (kind := find(name))}
+
+
 def is_learner(name: str) -> bool:
     """Whether `name` stands for an algorithm, and not for a fixed player."""
     return find(name) is not None

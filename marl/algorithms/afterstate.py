@@ -5,19 +5,25 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from marl.learners import Minibatch, OffPolicyLearner, ReplaySettings, Setup, td_target
+from marl.learners import (
+    AfterstateNet,
+    Minibatch,
+    OffPolicyLearner,
+    ReplaySettings,
+    Setup,
+    td_target,
+)
 
 
 class Afterstate(OffPolicyLearner):
     class Settings(ReplaySettings):
         """`afterstate`"""
 
-        share_weights: Literal[True] = True
-        """Afterstates are seen from the mover's seat, so one network always serves the group."""
+        share_weights: Literal[True] = True  # every seat reads positions alike
         win_chance: bool = False
         """Returns lie between 0 and 1, so learn their log-odds, by cross-entropy."""
 
-    policy_kind = "afterstate"
+    policy_kind = AfterstateNet
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from marl.learners import (
+    SHORT_HORIZON,
+    Actor,
     CentralisedSettings,
-    Chance,
     Critic,
     Decision,
+    Facts,
     Inputs,
     JointInputs,
     Minibatch,
@@ -25,6 +27,9 @@ from marl.learners import (
     OffPolicySettings,
     Schedule,
     Setup,
+    Values,
+    line,
+    rule,
     setting,
     td_target,
 )
@@ -41,31 +46,36 @@ class DDPGSettings(NoiseSettings, OffPolicySettings):
     """The critic's learning rate, if not `lr`."""
     twin_critics: bool = False
     """Two critics, and the lower target of the two."""
-    actor_delay: int = setting(1, chosen=True, ge=1, le=1000)
+    actor_delay: int = setting(2, ge=1, le=1000)
     """Critic updates for each update of the actor."""
-    target_noise: float = setting(0.0, needs="continuous actions", ge=0)
+    target_noise: float = setting(0.0, ge=0)
     """Deviation of the noise that smooths target actions."""
-    target_noise_clip: float = setting(0.5, needs="target_noise", ge=0)
-    """Largest size of that noise."""
     output_penalty: float = setting(1e-3, ge=0)
     """Weight on the actor's squared outputs, which keeps tanh and softmax from saturating."""
-    gumbel: bool = setting(False, chosen=True, needs="discrete actions")
-    """Train discrete choices by the paper's Gumbel-softmax, in place of their exact gradient."""
-    temperature: float = setting(1.0, needs="gumbel", gt=0)
-    """Of the Gumbel-softmax."""
-    epsilon: Chance = setting([[0.0, 0.3], [0.5, 0.02]], chosen=True, needs="discrete actions")
-    """Chance that an agent's discrete choices are random and legal."""
+    gumbel: bool = False
+    """Train discrete actions by the paper's Gumbel-softmax, in place of their exact gradient."""
+
+    @rule("epsilon", "n_step")
+    def actor(self, facts: Facts) -> Values:
+        """An actor explores by sampling. Its critic sums more steps if they are dense and many."""
+        far = {"n_step": 5} if facts.dense and self.gamma >= SHORT_HORIZON else {}
+        return {} if facts.turn_based else {"epsilon": line(0.3, 0.02, until=0.5)} | far
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        idle = {} if facts.discrete_actions else {"gumbel": "discrete actions"}
+        idle |= {} if facts.continuous_actions else {"target_noise": "continuous actions"}
+        return super().unused(facts) | idle
 
 
 class TD3Settings(DDPGSettings):
     twin_critics: bool = True
-    actor_delay: int = setting(2, ge=1, le=1000)
-    target_noise: float = setting(0.1, needs="continuous actions", ge=0)
+    target_noise: float = setting(0.1, ge=0)
 
 
 class DDPG(OffPolicyLearner):
     Settings = DDPGSettings
-    policy_kind = "actor"
+    policy_kind = Actor
+    temperature, target_noise_clip = 1.0, 0.5  # the papers' values
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -105,7 +115,7 @@ class DDPG(OffPolicyLearner):
         q = next(iter(self.critics)).of_own_action(*joint)
         output = actor(obs, actor.actor_features(obs, features))
         if s.gumbel:
-            action = head.relaxed(head.gumbel(output, self.rng), obs.masks, s.temperature)
+            action = head.relaxed(head.gumbel(output, self.rng), obs.masks, self.temperature)
         else:
             action = head.expected(output, obs.masks, LEAK)
         # The penalty is in the authors' code, though not in their paper.
@@ -118,7 +128,7 @@ class DDPG(OffPolicyLearner):
         if s.target_noise and head.continuous:
             values = actions[..., -head.continuous :]
             draws = torch.from_numpy(self.rng.standard_normal(values.shape, np.float32))
-            noise = (s.target_noise * draws).clamp(-s.target_noise_clip, s.target_noise_clip)
+            noise = (s.target_noise * draws).clamp(-self.target_noise_clip, self.target_noise_clip)
             values.add_(noise.to(self.device)).clamp_(-1, 1)
         vector: Tensor = head.vector(actions)
         return vector

@@ -6,6 +6,7 @@ from marl.learners import (
     Minibatch,
     OffPolicyLearner,
     OffPolicySettings,
+    QNetwork,
     Setup,
     greedy_value,
     td_target,
@@ -21,7 +22,7 @@ class DQN(OffPolicyLearner):
         dueling: bool = False
         """Split Q into a state value and advantages."""
 
-    policy_kind = "q"
+    policy_kind = QNetwork
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -8,6 +8,7 @@ from torch import Tensor
 from marl.learners import (
     CentralisedSettings,
     Critic,
+    Facts,
     JointInputs,
     Minibatch,
     OnPolicyLearner,
@@ -15,10 +16,13 @@ from marl.learners import (
     ReturnScale,
     Schedule,
     Setup,
+    Values,
+    line,
+    rule,
     setting,
 )
 
-MAGNET_TAU = 0.005  # share of the way that the slow copy moves in one update
+MAGNET_TAU = 0.005  # fraction of the way that the slow copy moves in one update
 
 
 class PPOSettings(OnPolicySettings):
@@ -26,10 +30,15 @@ class PPOSettings(OnPolicySettings):
 
     clip: float = setting(0.2, gt=0)
     """How far from 1 the ratio of the new to the old probability may usefully go."""
-    entropy: Schedule = setting([[0.0, 0.01], [1.0, 0.0]], chosen=True)
+    entropy: Schedule = line(0.01, 0.0)
     """Weight of the entropy bonus."""
-    magnet: float = setting(0.0, chosen=True, ge=0)
+    magnet: float = setting(0.0, ge=0)
     """Weight of a KL penalty towards a slow copy of the policy, which stops self-play cycling."""
+
+    @rule("magnet")
+    def simultaneous_contest(self, facts: Facts) -> Values:
+        """Where teams move at once against each other, self-play cycles unless it is damped."""
+        return {"magnet": 0.3} if facts.opposed and not facts.turn_based else {}
 
 
 class PPO(OnPolicyLearner):
@@ -58,9 +67,9 @@ class PPO(OnPolicyLearner):
 
         # The policy: maximise min(r A, clip(r, 1 − ε, 1 + ε) A), and its entropy.
         pi = self.policy.evaluate(obs, batch.actions, features)
-        advantages = standardised(batch.advantages, weights)
-        ratio = (pi.log_prob(batch.actions) - batch.extra("log_prob")).clamp(max=10).exp()
-        gain = torch.minimum(ratio * advantages, ratio.clamp(1 - s.clip, 1 + s.clip) * advantages)
+        log_ratio = (pi.log_prob(batch.actions) - batch.extra("log_prob")).clamp(max=10)
+        ratio = log_ratio.exp()
+        gain = clipped_gain(ratio, standardised(batch.advantages, weights), s.clip)
         entropy = (pi.entropy() * weights).sum()
         if self.magnet:
             gain = gain - s.magnet * pi.kl(self.magnet.evaluate(obs, batch.actions))
@@ -73,6 +82,12 @@ class PPO(OnPolicyLearner):
 
         self.log("value_loss", value_loss)
         self.log("entropy", entropy)
+        with torch.no_grad():
+            self.log("kl", ((ratio - 1 - log_ratio) * weights).sum())
+            self.log("clip_fraction", (((ratio - 1).abs() > s.clip) * weights).sum())
+            # An advantage is the error of the value that the rollout began with.
+            unexplained = variance(batch.advantages, weights) / variance(batch.returns, weights)
+            self.log("explained_variance", (1 - unexplained).clamp(min=-1))
         self.minimize("loss", actor_loss + value_loss, self.optimizer)
         self.move_targets(MAGNET_TAU)
 
@@ -82,6 +97,13 @@ class MAPPO(PPO):
         pass
 
 
+def clipped_gain(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    return torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def variance(x: Tensor, weights: Tensor) -> Tensor:
+    return ((x - (x * weights).sum()).square() * weights).sum() + 1e-16
+
+
 def standardised(x: Tensor, weights: Tensor) -> Tensor:
-    x = x - (x * weights).sum()
-    return x / ((x.square() * weights).sum().sqrt() + 1e-8)
+    return (x - (x * weights).sum()) / variance(x, weights).sqrt()

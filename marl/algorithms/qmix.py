@@ -20,6 +20,7 @@ from marl.learners import (
     Needs,
     Normaliser,
     OffPolicyLearner,
+    QNetwork,
     Setup,
     Sharing,
     greedy_value,
@@ -57,7 +58,7 @@ class MonotonicMixer(nn.Module):
 
 class VDN(OffPolicyLearner):
     Settings = DQN.Settings
-    policy_kind = "q"
+    policy_kind = QNetwork
     Mixer: ClassVar[type[nn.Module]] = SumMixer
 
     @classmethod

@@ -1,9 +1,8 @@
 """SAC with a learnt temperature (Haarnoja et al., 2018), and MASAC, whose critics see everyone.
 
-Discrete choices use exact expectations in place of samples (Christodoulou, 2019).
+Discrete actions use exact expectations in place of samples (Christodoulou, 2019).
 """
 
-from functools import reduce
 from math import log
 from typing import Any
 
@@ -14,12 +13,15 @@ from marl.learners import (
     CentralisedSettings,
     Chance,
     Critic,
+    Facts,
     Inputs,
     JointInputs,
     Minibatch,
     OffPolicyLearner,
     OffPolicySettings,
     Setup,
+    StochasticActor,
+    line,
     setting,
     td_target,
 )
@@ -30,19 +32,22 @@ FIRST_ALPHA, ALPHA_LR = 0.1, 0.01
 class SACSettings(OffPolicySettings):
     """`sac` and `masac`"""
 
-    target_entropy: Chance = setting([[0.0, 0.5], [1.0, 0.1]])
-    """The share of a choice's largest entropy, or of a value's range, that the policy keeps."""
-    actor_delay: int = setting(1, chosen=True, ge=1, le=1000)
+    target_entropy: Chance = line(0.5, 0.1)
+    """Fraction of the largest discrete entropy, or of a continuous range, that the policy keeps."""
+    actor_delay: int = setting(2, ge=1, le=1000)
     """Critic updates for each update of the actor."""
-    greedy: bool = setting(True, needs="discrete actions")
-    """After training, play the likeliest choices in place of sampling them."""
-    epsilon: Chance = setting(0.0, needs="discrete actions")
-    """Chance that an agent's discrete choices are random and legal."""
+    greedy: bool = True
+    """After training, play the likeliest discrete actions in place of sampling them."""
+    epsilon: Chance = 0.0
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        idle = {} if facts.discrete_actions else {"greedy": "discrete actions"}
+        return super().unused(facts) | idle
 
 
 class SAC(OffPolicyLearner):
     Settings = SACSettings
-    policy_kind = "stochastic"
+    policy_kind = StochasticActor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -68,8 +73,8 @@ class SAC(OffPolicyLearner):
             own, entropy = pi.reparameterised(self.rng)
             played = obs.if_acting(head.vector(pi.sample(self.rng)) if head.choices else own)
             joint = obs, self.target_encoder(obs), played, self.others.next(batch)
-            next_q = reduce(torch.minimum, [critic(*joint, own) for critic in self.target_critics])
-            y = td_target(batch.returns, batch.discounts, next_q + entropy @ alpha)
+            next_q = [critic(*joint, own) for critic in self.target_critics]
+            y = td_target(batch.returns, batch.discounts, soft_value(next_q, entropy, alpha))
 
         # The critics: minimise (Q(o, a) − y)², with every agent's a from the replay.
         obs = batch.inputs
@@ -82,8 +87,8 @@ class SAC(OffPolicyLearner):
         # The actor: maximise min Q + α H with its own action replaced.
         pi = actor.distribution(obs, actor.actor_features(obs, features))
         own, entropy = pi.reparameterised(self.rng)
-        q = reduce(torch.minimum, [critic.of_own_action(*joint)(own) for critic in self.critics])
-        gain = q + entropy @ alpha
+        q = [critic.of_own_action(*joint)(own) for critic in self.critics]
+        gain = soft_value(q, entropy, alpha)
         self.minimize("actor_loss", -(gain * batch.weights).sum(), self.actor_optimizer)
 
         # The temperature: falls while the entropy is above its target, and rises while below.
@@ -111,3 +116,8 @@ class SAC(OffPolicyLearner):
 class MASAC(SAC):
     class Settings(CentralisedSettings, SACSettings):
         pass
+
+
+def soft_value(q: list[Tensor], entropies: Tensor, alpha: Tensor) -> Tensor:
+    """The lower of two critics' values, and each part's entropy at its own temperature."""
+    return torch.minimum(*q) + entropies @ alpha

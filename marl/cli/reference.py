@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from typer.core import TyperCommand
 
-from marl.algorithms import ALGORITHMS, find
+from marl.algorithms import classes
+from marl.config.sizes import Sizes
 from marl.settings.base import Settings
-from marl.settings.run import RunSettings
 
 LIMITS = {"ge": "≥", "gt": ">", "le": "≤"}
 SETTINGS_HELP = (
@@ -26,20 +26,17 @@ class Entry(NamedTuple):
 
 def kinds() -> list[type[Settings]]:
     """Every built-in group of settings that has a heading, with each one's bases before it."""
-    leaves: list[type] = [
-        RunSettings,
-        *(kind.Settings for name in ALGORITHMS if (kind := find(name))),
-    ]
-    found = dict.fromkeys(base for leaf in leaves for base in reversed(leaf.__mro__))
+    found = dict.fromkeys(base for leaf in _leaves() for base in reversed(leaf.__mro__))
     return [kind for kind in found if issubclass(kind, Settings) and kind.__doc__]
 
 
 def entries(kind: type[Settings]) -> Iterator[Entry]:
-    """The settings that `kind` itself defines."""
-    for name in (name for name in kind.__annotations__ if name in kind.model_fields):
-        field = kind.model_fields[name]
-        default = json.dumps(field.default, separators=(",", ":"))
-        default = "chosen" if name in kind.chosen() else default
+    """The described settings that `kind` itself defines. Only stored runs have the others."""
+    chosen = {name for leaf in _leaves() if issubclass(leaf, kind) for name in leaf.chosen()}
+    for name, field in kind.model_fields.items():
+        if name not in kind.__annotations__ or not field.description:
+            continue
+        default = "chosen" if name in chosen else json.dumps(field.default, separators=(",", ":"))
         limits = [
             f"{sign} {getattr(rule, key):,}"
             for rule in field.metadata
@@ -47,7 +44,11 @@ def entries(kind: type[Settings]) -> Iterator[Entry]:
             if hasattr(rule, key)
         ]
         options = [a for a in getattr(field.annotation, "__args__", ()) if isinstance(a, str)]
-        yield Entry(name, default, ", ".join(limits + options), field.description or "")
+        yield Entry(name, default, ", ".join(limits + options), field.description)
+
+
+def _leaves() -> list[type[Settings]]:
+    return [Sizes, *(kind.Settings for kind in classes().values())]
 
 
 class TrainCommand(TyperCommand):

@@ -1,9 +1,7 @@
-"""Decides who plays each group: an algorithm that suits it, or a fixed player."""
+"""Decides who plays each agent: an algorithm that suits its group, or a fixed player."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import create_model
@@ -11,72 +9,60 @@ from pydantic import create_model
 from marl import algorithms
 from marl._utils import user_code
 from marl._utils.errors import MarlError, unknown
-from marl.algorithms.choice import preferences
-from marl.config.defaults import Task
-from marl.config.given import given_for
+from marl.adapters.batches import EnvProbe
 from marl.learners import Learner, Network, OffPolicyLearner, OnPolicyLearner, OnPolicySettings
-from marl.networks.spec import NetworkSpec
 from marl.policies.build import policy_class
-from marl.policies.factory import full_name, is_run
-from marl.policies.saved import spec_of
+from marl.policies.factory import full_name
+from marl.settings.base import Choice
+from marl.settings.facts import Facts
 from marl.settings.learners import LearnerSettings, NetworkSettings, ReplaySettings
 from marl.settings.run import RunSettings
 from marl.spaces.actions import ActionCodec
-from marl_envs.batch import Group
+from marl_envs.batch import Batch, Group
 
 STOCK_NETWORKS = ("mlp", "set", "cnn")
+MANY_STEPS = 1e6
 
 
-def assign(
-    algo: str | dict[str, str] | None,
-    task: Task,
-    settings: Mapping[str, Any],
-    candidates: Sequence[str] = (),
-) -> dict[str, str]:
-    """The full name of each group's algorithm or player. `settings` are those that were given."""
-    wanted = algo if isinstance(algo, dict) else {"*": algo} if algo else {}
-    groups = {group.name: group for group in task.batch.groups}
-    for name in wanted.keys() - groups.keys() - {"*"}:
-        raise unknown("group", name, groups)
-    found = {}
+def default_algorithm(group: Group, batch: Batch, probe: EnvProbe, facts: Facts) -> Choice:
+    """That of the first rule which applies, and whose algorithm suits the group."""
+    one_team = facts.agents > 1 and len(batch.teams) == 1 and not facts.turn_based
+    discrete_team = one_team and not ActionCodec(group.action_space).continuous
+    cheap = facts.batched and facts.expected_steps(on_policy=True) >= MANY_STEPS
+    rules = [
+        (True, "afterstate", "The game shows where each move leads."),
+        (discrete_team and facts.dense, "maddpg", "A team's dense reward needs an exact gradient."),
+        (discrete_team and cheap, "mappo", "A team's rare rewards need many cheap steps."),
+        (True, "dqn", "Q-learning needs the fewest steps for discrete actions."),
+        (facts.agents > 1, "maddpg", "An actor takes any action, and its critic sees everyone."),
+        (True, "td3", "An actor takes any action, and twin critics keep its values honest."),
+    ]
+    suiting = _suiting([group], batch, probe)
+    return next(Choice(a, "algorithm", why) for holds, a, why in rules if holds and a in suiting)
+
+
+def seat_players(
+    algo: str | dict[str, str] | None, batch: Batch
+) -> tuple[dict[str, str | None], dict[str, str]]:
+    """Each group's algorithm or player, if it was named, and the agents that have another."""
+    named = algo if isinstance(algo, dict) else {"*": algo} if algo else {}
+    groups = {group.name: group for group in batch.groups}
+    for key in named.keys() - {"*", *groups, *batch.agents}:
+        raise unknown("group or agent", key, dict.fromkeys([*groups, *batch.agents]))
+    names = {
+        key: algorithms.built_in(name) or full_name(name, algorithms.ALGORITHMS)
+        for key, name in named.items()
+    }
+    algos, seats = dict[str, str | None](), dict[str, str]()
     for name, group in groups.items():
-        choice = wanted.get(name) or wanted.get("*") or choose(group, task, settings, candidates)
-        found[name] = algorithms.built_in(choice) or full_name(choice, algorithms.ALGORITHMS)
-    return found
-
-
-def choose(
-    group: Group, task: Task, settings: Mapping[str, Any], candidates: Sequence[str] = ()
-) -> str:
-    """The best algorithm that suits `group`, among those to which most of `settings` apply."""
-    given = given_for(group.name, settings)
-    ranked = preferences(
-        afterstates=group.name in task.probe.afterstates,
-        discrete=not ActionCodec(group.action_space).continuous,
-        agents=(agents := len(task.batch.agents)),
-        one_team=agents > 1 and len(task.batch.teams) == 1 and not task.batch.turn_based,
-        dense=task.dense,
-        fast=task.fast and replace(task, on_policy=True).steps >= 1e6,
-    )
-
-    start = starting_network(group, given.get("init_from"))
-
-    def misfits(name: str) -> int:
-        kind = _built_in(name)
-        strangers = given.keys() - {*kind.Settings.model_fields, *RunSettings.model_fields}
-        if not issubclass(kind, OffPolicyLearner):
-            strangers |= given.keys() & {"practice_steps", "replay_size"}
-        return len(strangers) + bool(start and start.kind != policy_class(kind).kind)
-
-    return min(_suiting([*candidates, *ranked], [group], task), key=misfits)
-
-
-def starting_network(group: Group, init_from: Any) -> NetworkSpec | None:
-    """The network that a group would begin with, which no default may contradict."""
-    with suppress(MarlError, KeyError):  # the loop reports what is wrong with that run
-        if isinstance(init_from, str) and is_run(init_from):
-            return spec_of(init_from, group.name)
-    return None
+        rest = names.get(name, names.get("*"))
+        players = {a: rest if a in groups else names.get(a, rest) for a in group.agents}
+        learners = [p for p in dict.fromkeys(players.values()) if not p or algorithms.find(p)]
+        if len(learners) > 1:
+            raise MarlError(f"the agents of {name!r} share one learner: name a single algorithm")
+        algos[name] = learners[0] if learners else players[group.agents[-1]]
+        seats |= {agent: p for agent, p in players.items() if p and p != algos[name]}
+    return algos, seats
 
 
 def learner_class(name: str) -> type[Learner] | None:
@@ -84,11 +70,9 @@ def learner_class(name: str) -> type[Learner] | None:
     kind = algorithms.find(name)
     if kind is None:
         return None
-    if missing := sorted(getattr(kind, "__abstractmethods__", ())):
-        shown = (
-            f"{missing[0]}({', '.join(inspect.signature(getattr(kind, missing[0])).parameters)})"
-        )
-        raise MarlError(f"{kind.__name__} lacks a method: define {shown}")
+    for missing in sorted(getattr(kind, "__abstractmethods__", ())):
+        parameters = ", ".join(inspect.signature(getattr(kind, missing)).parameters)
+        raise MarlError(f"{kind.__name__} lacks a method: define {missing}({parameters})")
     policy_class(kind)  # or refuse
     bases = {OffPolicyLearner: ReplaySettings, OnPolicyLearner: OnPolicySettings}
     base = next((s for b, s in bases.items() if issubclass(kind, b)), LearnerSettings)
@@ -114,8 +98,17 @@ def network_class(name: str) -> type[Network] | None:
     return found
 
 
-def settings_class(learner: type[Learner], network: type[Network] | None) -> type[LearnerSettings]:
+def default_code(learner: type[Learner]) -> dict[str, str]:
+    """The names of the network and the encoder that a learner brings with it."""
+    fields = learner.Settings.model_fields
+    defaults = {name: fields[name].default for name in ("network", "encoder") if name in fields}
+    own = {key: code for key, code in defaults.items() if code and code not in STOCK_NETWORKS}
+    return {key: user_code.absolute(user_code.name_for(code)) for key, code in own.items()}
+
+
+def settings_class(learner: type[Learner], network_name: str) -> type[LearnerSettings]:
     """The learner's settings, and those that a user's network declares."""
+    network = network_class(network_name)
     if network is None or not issubclass(learner.Settings, NetworkSettings):
         return learner.Settings
     fields: dict[str, Any] = {
@@ -130,37 +123,31 @@ def settings_class(learner: type[Learner], network: type[Network] | None) -> typ
 
 
 def check_suits(
-    name: str, kind: type[Learner], settings: Any, groups: Sequence[Group], task: Task
+    name: str, kind: type[Learner], s: Any, groups: Sequence[Group], batch: Batch, probe: EnvProbe
 ) -> None:
     """Refuses an algorithm that does not suit `groups`, and names those that do."""
-    if reason := _objection(kind, settings, groups, task):
+    if reason := _objection(kind, s, groups, batch, probe):
+        *most, last = _suiting(groups, batch, probe)
         label = algorithms.built_in(name) or kind.__name__
-        *most, last = _suiting(algorithms.ALGORITHMS, groups, task)
         raise MarlError(f"{label} {reason}; try {', '.join(most)} or {last}")
 
 
-def _objection(kind: type[Learner], settings: Any, groups: Sequence[Group], task: Task) -> str:
+def _objection(
+    kind: type[Learner], settings: Any, groups: Sequence[Group], batch: Batch, probe: EnvProbe
+) -> str:
     try:
         needs = kind.needs(settings, groups)
         for group in groups:
-            policy_class(kind).check(group, task.batch, group.name in task.probe.afterstates)
+            policy_class(kind).check(group, batch, group.name in probe.afterstates)
     except MarlError as error:
         return str(error)
     agents = {agent for group in groups for agent in group.agents}
-    teams = [team for team in task.batch.teams if agents & set(team)]
-    if needs.team and task.batch.teams_declared and len(teams) > 1:
+    teams = [team for team in batch.teams if agents & set(team)]
+    if needs.team and batch.teams_declared and len(teams) > 1:
         return f"trains one team, but {teams[0][0]} and {teams[1][0]} are on different teams"
     return ""
 
 
-def _suiting(names: Iterable[str], groups: Sequence[Group], task: Task) -> list[str]:
-    kinds = {name: _built_in(name) for name in names}
-    return [
-        name for name, kind in kinds.items() if not _objection(kind, kind.Settings(), groups, task)
-    ]
-
-
-def _built_in(name: str) -> type[Learner]:
-    if kind := algorithms.find(name):
-        return kind
-    raise unknown("algorithm", name, algorithms.ALGORITHMS)
+def _suiting(groups: Sequence[Group], batch: Batch, probe: EnvProbe) -> list[str]:
+    kinds = algorithms.classes().items()
+    return [name for name, k in kinds if not _objection(k, k.Settings(), groups, batch, probe)]

@@ -15,8 +15,7 @@ from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.batches import PROBE_STEPS, RandomPlay, open_batch, probe_env
 from marl.adapters.spec import NO_PATH, EnvSpec
 from marl.adapters.teams import describe_teams, few
-from marl.config.assignment import choose
-from marl.config.defaults import Task
+from marl.config.plan import preview
 from marl.config.request import DEFAULT_SECONDS, Target, make_request
 from marl.storage.config import Budget
 from marl_envs.batch import Batch, Step
@@ -105,12 +104,11 @@ def _command(
 
 def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
     with open_batch(env_spec, 1) as one:
-        task = Task(one, probe_env(one), Budget(seconds=DEFAULT_SECONDS))
-    worlds = KERNEL_WORLDS if env_spec.built_in else task.run({})["num_envs"]
-    workers = task.run({})["workers"]
+        algos, run = preview(one, probe := probe_env(one), Budget(seconds=DEFAULT_SECONDS))
+    worlds, workers = KERNEL_WORLDS if env_spec.built_in else run.num_envs, run.workers
     with open_batch(env_spec, worlds, workers) as batch:
         steps, seconds, paid = _play(batch)
-    if not (paid or task.probe.paid):
+    if not (paid or probe.paid):
         problems.append(
             f"every reward was 0 in {steps:,} steps of random play, so there may be nothing to "
             "learn from: check that rewards are returned, or also reward progress towards the goal"
@@ -122,7 +120,7 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
             "observation_space": one_line(group.observation_space, 300),
             "action_space": one_line(group.action_space, 300),
             "masked": group.name in masked,
-            "algo": choose(group, task, {}),
+            "algo": algos[group.name],
         }
         for group in one.groups
     }
@@ -130,8 +128,8 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
         "groups": groups,
         "teams": one.teams,
         "teams_declared": one.teams_declared,
-        "stats": task.probe.stats,
-        "episode_steps": task.probe.episode_steps,
+        "stats": probe.stats,
+        "episode_steps": probe.episode_steps,
         "steps_per_second": steps / seconds,
         "worlds": worlds,
         "workers": workers,

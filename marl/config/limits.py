@@ -6,62 +6,73 @@ from importlib.util import find_spec
 import torch
 
 from marl._utils.errors import MarlError, missing_extra, unknown
-from marl.config.defaults import Task
+from marl.config.sizes import Load, reach
+from marl.networks.cnn import PICTURE_FEATURES
 from marl.settings.learners import LearnerSettings, OffPolicySettings, OnPolicySettings
 from marl.settings.run import RunSettings
+from marl.spaces.actions import ActionCodec
+from marl.spaces.observations import ObservationCodec
+from marl_envs.batch import Batch
 from marl_envs.machine import check_memory
+
+MOST_ACTIONS = 100_000  # each is an output of a network
+SET_FEATURES = 64  # about what a set network gives
+BYTES_PER_ACTIVATION, BYTES_PER_WEIGHT = 16, 40  # with gradients, targets and an optimiser's state
 
 
 def check_memory_needs(
-    run: RunSettings, learners: Mapping[str, LearnerSettings], task: Task, row_bytes: int
+    run: RunSettings, learners: Mapping[str, LearnerSettings], load: Load
 ) -> None:
+    facts = load.facts
     needs: dict[str, float] = {
-        f"replay_size={run.replay_size:,}": run.replay_size * row_bytes,
-        f"num_envs={run.num_envs:,}": run.num_envs * task.floats * 16,
+        f"replay_size={run.replay_size:,}": run.replay_size * load.row_bytes,
+        f"num_envs={run.num_envs:,}": run.num_envs * facts.joint_size * BYTES_PER_ACTIVATION,
     }
-    agents = len(task.batch.agents)
-    for name, settings in learners.items():
-        values = dict(settings)
-        window = values["window"] if values.get("recurrent") else 0
-        history = values.get("frame_stack", 1) + window
-        row = history * (task.floats + sum(settings.hidden) * agents) * 16
-        if isinstance(settings, OnPolicySettings):
-            rows = run.num_envs * settings.rollout_length / settings.minibatches
-            needs[f"minibatches={settings.minibatches} for {name!r}"] = rows * row
+    for group in (group for group in load.batch.groups if group.name in learners):
+        name, codec = group.name, ActionCodec(group.action_space)
+        if (outputs := codec.options + codec.continuous) > MOST_ACTIONS:
+            raise MarlError(
+                f"{name!r} has {outputs:,} actions, and a network can have {MOST_ACTIONS:,} "
+                "outputs: split the action into parts, as a MultiDiscrete space does"
+            )
+        s, values = learners[name], dict(learners[name])
+        activations = facts.joint_size + (sum(s.hidden) + outputs) * facts.agents
+        row = values.get("frame_stack", 1) * activations * BYTES_PER_ACTIVATION
+        if isinstance(s, OnPolicySettings):
+            rows = run.num_envs * s.rollout_length / s.minibatches
+            needs[f"minibatches={s.minibatches} for {name!r}"] = rows * row
         elif "batch_size" in values:
             needs[f"batch_size={values['batch_size']:,} for {name!r}"] = values["batch_size"] * row
-        inputs = task.features(values.get("network", "mlp"))
-        weights = inputs * settings.hidden[0] + sum(w * w for w in settings.hidden[1:])
-        stack = 1 if values.get("share_weights", True) else agents
-        needs[f"hidden={list(settings.hidden)} for {name!r}"] = stack * weights * 40
+        inputs = _features(load.batch, values.get("network") == "set")
+        weights = (inputs + outputs) * s.hidden[0] + sum(w * w for w in s.hidden[1:])
+        stack = 1 if values.get("share_weights", True) else facts.agents
+        needs[f"hidden={list(s.hidden)} for {name!r}"] = stack * weights * BYTES_PER_WEIGHT
     for what, size in needs.items():
         check_memory(what, size, MarlError)
 
 
-def check_consistent(run: RunSettings, learners: Mapping[str, LearnerSettings], task: Task) -> None:
-    teams, budget = len(task.batch.teams), task.budget
-    on_policy = (s for s in learners.values() if isinstance(s, OnPolicySettings))
-    least = max([4, *(s.rollout_length + task.reach(s) for s in on_policy)])
+def check_consistent(run: RunSettings, load: Load) -> None:
+    teams, steps = len(load.batch.teams), load.facts.steps
+    on_policy = (s for s in load.learners if isinstance(s, OnPolicySettings))
+    least = max([4, *(s.rollout_length + reach(s, load.facts) for s in on_policy)])
     if run.replay_size < least * run.num_envs:
         raise MarlError(
             f"replay_size={run.replay_size} holds under {least} steps of {run.num_envs} worlds"
         )
-    if (run.opponent or run.pool_size) and teams < 2:
-        raise MarlError("opponent and pool_size need two teams, and this environment has one")
-    if run.pool_size and run.num_envs < teams:
-        raise MarlError(f"pool_size needs num_envs={teams} or more, one for each team")
+    if run.opponent and teams < 2:
+        raise MarlError("opponent needs two teams, and this environment has one")
+    if run.has_league and load.facts.agents < 2:
+        raise MarlError("pool_size and league need two agents, and this environment has one")
     if run.target_score is not None and run.competitive and not run.opponent:
         raise MarlError("target_score needs a score: set opponent, or competitive=false")
-    if run.practice_steps and not all(isinstance(s, OffPolicySettings) for s in learners.values()):
+    if run.practice_steps and not all(isinstance(s, OffPolicySettings) for s in load.learners):
         raise MarlError("practice_steps needs off-policy learners that have an encoder")
-    if budget.steps and run.practice_steps >= budget.steps:
+    if steps and run.practice_steps >= steps:
         raise MarlError(f"practice_steps={run.practice_steps} leaves no steps for learning")
     if 0 < run.practice_steps <= run.warmup_steps:
         raise MarlError(f"practice_steps={run.practice_steps} would end within warmup_steps")
     if run.tensorboard and not find_spec("tensorboard"):
         raise missing_extra("tensorboard=true", "tensorboard")
-    if any(getattr(s, "rnn", None) and getattr(s, "recurrent", False) for s in learners.values()):
-        raise MarlError("rnn and recurrent are two kinds of memory: choose one")
 
 
 def device_named(name: str) -> str:
@@ -73,3 +84,13 @@ def device_named(name: str) -> str:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise MarlError(f"torch finds no device {name!r} here: use --device cpu")
     return name
+
+
+def _features(batch: Batch, sets: bool) -> int:
+    """Values in one joint observation, once it has been encoded."""
+    total = 0
+    for group in batch.groups:
+        codec = ObservationCodec(group.observation_space)
+        each = codec.size - codec.pixels + PICTURE_FEATURES * len(codec.pictures)
+        total += group.size * (min(each, SET_FEATURES) if sets else each)
+    return total

@@ -17,25 +17,29 @@ from marl.policies.afterstate import AfterstateNet
 from marl.policies.base import PolicyNet, PolicySetup
 from marl.policies.q_network import QNetwork
 from marl.replay.minibatch import Minibatch
-from marl.settings.base import setting
+from marl.settings.base import Values, rule, setting
+from marl.settings.facts import Facts
 from marl.settings.learners import (
+    SHORT_HORIZON,
     CentralisedSettings,
     OffPolicySettings,
     OnPolicySettings,
     ReplaySettings,
 )
-from marl.settings.schedules import Chance, Schedule
+from marl.settings.schedules import Chance, Schedule, line
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group
 
 __all__ = [
     "MLP",
+    "SHORT_HORIZON",
     "Actor",
     "AfterstateNet",
     "CentralisedSettings",
     "Chance",
     "Critic",
     "Decision",
+    "Facts",
     "Group",
     "Inputs",
     "JointInputs",
@@ -61,7 +65,10 @@ __all__ = [
     "Sharing",
     "StochasticActor",
     "TeamEncoder",
+    "Values",
     "greedy_value",
+    "line",
+    "rule",
     "setting",
     "td_target",
 ]

@@ -1,60 +1,51 @@
 """Exploration noise for continuous actions, on arrays `[agent, world, dimension]`."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from marl._utils.errors import MarlError
-from marl.settings.base import Settings, setting
-from marl.settings.schedules import Chance, Schedule, line, rate
+from marl.settings.base import Settings, Values, rule, setting
+from marl.settings.facts import Facts
+from marl.settings.learners import SHORT_HORIZON
+from marl.settings.schedules import Schedule, line, rate
 from marl_envs.batch import Array
-
-PerDimension = float | list[float]
-OU = "noise_kind=ou"
 
 
 class NoiseSettings(Settings):
     """Noise on continuous actions, in `ddpg`, `td3`, `maddpg` and `matd3`"""
 
-    noise: Schedule = setting(line(0.3, 0.05), chosen=True, needs="continuous actions")
-    """Scale of the noise on continuous actions, whose range counts as [-1, 1]."""
-    noise_kind: Literal["gaussian", "ou"] = setting("gaussian", needs="continuous actions")
-    """Independent noise, or an Ornstein-Uhlenbeck process that resets with each episode."""
-    ou_mu: PerDimension = setting(0.0, needs=OU)
-    """The process's mean: one number, or one for each action dimension."""
-    ou_theta: PerDimension = setting(0.15, needs=OU)
-    """Its pull towards the mean."""
-    ou_sigma: PerDimension = setting(0.5, needs=OU)
-    """Its deviation per decision."""
-    ou_second_chance: Chance = setting(0.0, needs=OU)
-    """Chance that a decision uses the second mean and deviation."""
-    ou_second_mu: PerDimension = setting(0.0, needs="ou_second_chance")
-    """The second mean."""
-    ou_second_sigma: PerDimension = setting(0.5, needs="ou_second_chance")
-    """The second deviation."""
+    noise: Schedule = line(0.5, 0.1)
+    """Deviation of the noise on continuous actions, whose range counts as [-1, 1]."""
+    ou_theta: float = setting(1.0, gt=0, le=1)
+    """Below 1, the noise is an Ornstein-Uhlenbeck process with this pull towards 0."""
+
+    @rule("noise")
+    def bold_exploration(self: Any, facts: Facts) -> Values:
+        """With a short horizon, a wild action does little harm to the values."""
+        return {"noise": line(1, 0.2)} if self.gamma < SHORT_HORIZON else {}
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        idle = [] if facts.continuous_actions else ["noise", "ou_theta"]
+        return super().unused(facts) | dict.fromkeys(idle, "continuous actions")
 
 
 class Noise:
-    """Gaussian, or Ornstein-Uhlenbeck: x += θ (μ − x) + σ ε, from 0 in each episode."""
+    """An Ornstein-Uhlenbeck process from 0 in each episode. With θ = 1 it is plain Gaussian."""
 
     def __init__(self, settings: NoiseSettings, shape: tuple[int, int, int]) -> None:
         self.settings, self.level = settings, np.zeros(shape, np.float32)
-        for name in NoiseSettings.model_fields.keys() - {"noise", "ou_second_chance"}:
-            value = getattr(settings, name)
-            if isinstance(value, list) and len(value) != shape[2]:
-                raise MarlError(f"{name} has {len(value)} values for {shape[2]} action dimensions")
 
     def draw(self, rng: np.random.Generator, acting: Array, fresh: Array, progress: float) -> Array:
         """`fresh` agents are at their episode's first decision."""
-        s, draws = self.settings, rng.standard_normal(self.level.shape, np.float32)
-        if s.noise_kind == "ou":
-            self.level[fresh & acting] = 0
-            second = rng.random((*acting.shape, 1)) < rate(s.ou_second_chance, progress)
-            mu = np.where(second, s.ou_second_mu, s.ou_mu)
-            sigma = np.where(second, s.ou_second_sigma, s.ou_sigma)
-            self.level += ((mu - self.level) * s.ou_theta + sigma * draws) * acting[..., None]
-            draws = self.level
-        return rate(s.noise, progress) * draws
+        self.level[fresh & acting] = 0
+        np.copyto(self.level, self.next_level(rng), where=acting[..., None])
+        return rate(self.settings.noise, progress) * self.level
+
+    def next_level(self, rng: np.random.Generator) -> Array:
+        """x + θ (0 − x) + σ ε, with the σ that keeps the deviation of x at 1."""
+        kept, draws = 1 - self.settings.ou_theta, rng.standard_normal(self.level.shape, np.float32)
+        level: Array = kept * self.level + (1 - kept**2) ** 0.5 * draws
+        return level
 
     def state_dict(self) -> dict[str, Any]:
         return {"level": self.level}

@@ -59,16 +59,17 @@ class JointInputs(nn.Module):
                     Reader(group, max(player.history, 1), team=player.team), head, encoder, learns
                 )
             )
+        masked = not s.legacy_unmasked
         shapes = [
-            (p.reader.group.size, p.encoder.size + p.head.width * actions + s.mask_absent)
+            (p.reader.group.size, p.encoder.size + p.head.width * actions + masked)
             for p in self.peers
         ]
         if self.reads_state:
             if not (size := replay.contents.state):
                 raise MarlError("critic_state=true needs an environment that has a usable state()")
             self.owned.append(Normaliser(torch.ones(size, dtype=torch.bool)))
-            shapes.append((1, size + s.mask_absent))
-        self.company = Company(shapes, s.critic, s.mask_absent)
+            shapes.append((1, size + masked))
+        self.company = Company(shapes, s.critic, masked)
         self.to(replay.device)
 
     @torch.no_grad()

@@ -15,6 +15,7 @@ from marl.ops.losses import LOSSES
 from marl.replay.minibatch import Minibatch, Reader
 from marl.replay.sampling import PrioritySampler, Sampler
 from marl.settings.learners import LearnerSettings, OffPolicySettings
+from marl.settings.schedules import line
 from marl.spaces.inputs import Decision, Inputs
 
 CALIBRATE_EVERY = 32  # updates between looks at the observations' statistics
@@ -24,6 +25,8 @@ class OffPolicyLearner(Learner):
     """A subclass builds its networks in `__init__`, and defines `update`."""
 
     Settings: ClassVar[type[LearnerSettings]] = OffPolicySettings
+    # Prioritised replay: the exponent on importance weights, and what is added to each error.
+    priority_beta, priority_base = line(0.4, 1.0), 1e-3
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -35,7 +38,7 @@ class OffPolicyLearner(Learner):
         s, seed = self.settings, int(self.rng.integers(2**63))
         source = self.replay, Reader.of(self.policy), self.slots, seed, self.window
         self.sampler = (
-            PrioritySampler(*source, alpha=s.priority_alpha, base=s.priority_base)
+            PrioritySampler(*source, alpha=s.prioritized, base=self.priority_base)
             if s.prioritized
             else Sampler(*source)
         )
@@ -67,7 +70,7 @@ class OffPolicyLearner(Learner):
         """Draws a minibatch, updates on it, and moves the target networks."""
         s = self.settings
         batch = self.sampler.sample(
-            s.batch_size, s.n_step, self.rewards, self.rate(s.priority_beta)
+            s.batch_size, s.n_step, self.rewards, self.rate(self.priority_beta)
         )
         if batch is None:
             return
@@ -77,8 +80,8 @@ class OffPolicyLearner(Learner):
         self.updates += 1
         with np.errstate(all="ignore"):  # `log` reports an overflow, once
             self.update(batch)
-        if s.target_update != "hard" or self.updates % s.target_every == 0:
-            self.move_targets(s.tau if s.target_update == "soft" else 1.0)
+        if self.updates % s.target_every == 0:
+            self.move_targets(s.tau)
 
     def td_loss(self, values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Half the squared error, or Huber's loss, times `weights` and summed."""

@@ -13,7 +13,7 @@ from marl.replay.minibatch import Reader, Rewards
 from marl.replay.sampling import Sampler
 from marl.spaces.inputs import Inputs
 
-HIDDEN = (128,)
+HIDDEN, LR = (128,), 1e-3
 
 
 class Pretraining:
@@ -27,9 +27,7 @@ class Pretraining:
         self.predictor = MLP(policy.sharing, inputs, HIDDEN, encoder.codec.size).to(learner.device)
         self.normaliser = Normaliser(torch.from_numpy(encoder.codec.measured())).to(learner.device)
         self.optimizer = [
-            Optimizer(
-                m.parameters(), lambda: s.practice_lr, s.optimizer, s.weight_decay, s.grad_clip
-            )
+            Optimizer(m.parameters(), lambda: LR, s.optimizer, s.weight_decay, s.grad_clip)
             for m in (self.predictor, encoder)
         ]
 

@@ -1,41 +1,51 @@
-"""The settings that learners have in common. Any can be set for one group, as `GROUP.name`."""
+"""The settings that learners have in common, with the rules that choose them."""
 
-from typing import Annotated, Any, Literal
+from math import log10
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from marl.settings.base import Settings, setting
+from marl.settings.base import Settings, Values, rule, setting
+from marl.settings.facts import BATCH_VALUES, Facts, power_of_two
 from marl.settings.schedules import Chance, Schedule, line
 
-Width = Annotated[int, Field(ge=1, le=8192)]
-RECURRENT = "recurrent or rnn or network"
+SHORT_HORIZON = 0.92  # a gamma below this looks only a few steps ahead
+SHORT_GAME = 20  # turns
+MANY_INPUTS, MANY_ACTIONS = 12, 8
+PRIORITY_EXPONENT = 0.6
 
 
 def _listed(given: Any) -> Any:
-    """`64` and `"64,64"` are lists of widths too."""
+    """`64` and `"64,64"` are lists too."""
     return given.split(",") if isinstance(given, str) else [given] if type(given) is int else given
+
+
+def _switch(on: Any, off: Any) -> BeforeValidator:
+    """Lets true and false stand for two of a setting's values."""
+    return BeforeValidator(lambda given: on if given is True else off if given is False else given)
+
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], BeforeValidator(_listed)]
 
 
 class LearnerSettings(Settings):
     """Every learner"""
 
-    gamma: float = setting(0.99, chosen=True, ge=0, le=1)
+    gamma: float = setting(0.99, ge=0, le=1)
     """Discount for each of the agent's own decisions."""
-    hidden: Annotated[tuple[Width, ...], BeforeValidator(_listed)] = setting(
-        (64, 64), chosen=True, min_length=1, max_length=16
-    )
+    hidden: Widths = setting((64, 64), min_length=1, max_length=16)
     """Widths of the hidden layers."""
     layer_norm: bool = False
     """Normalise the first hidden layer."""
-    lr: Schedule = setting(line(1e-3, 1e-4), chosen=True)
+    lr: Schedule = line(2e-3, 5e-5)
     """Learning rate."""
-    optimizer: Literal["adam", "rmsprop", "soap"] = setting("adam", chosen=True)
+    optimizer: Literal["adam", "rmsprop", "soap"] = "soap"
     """The optimiser of every network."""
     weight_decay: float = setting(0.0, ge=0, le=1)
     """Decoupled weight decay, as in AdamW."""
     grad_clip: float | None = setting(None, gt=0)
     """Largest norm of a network's gradient."""
-    reward_scale: float = setting(1.0, chosen=True, gt=0)
+    reward_scale: float = setting(1.0, gt=0)
     """Multiplies rewards for learning. Reported returns are unscaled."""
     reward_shift: float = 0.0
     """Added to each decision's scaled reward."""
@@ -44,89 +54,196 @@ class LearnerSettings(Settings):
     init_from: str | None = None
     """A run whose best policy is the starting point."""
 
+    HORIZONS_PER_EPISODE: ClassVar[float] = 2.5  # where rewards are sparse
+
+    @rule("gamma")
+    def horizon(self, facts: Facts) -> Values:
+        """A part of the time limit, and a smaller part where rewards are dense."""
+        episode = facts.episode_steps
+        if episode and facts.turn_based:
+            return {"gamma": 0.95} if episode <= SHORT_GAME else {}
+        if not (episode and facts.time_limited):  # good play may last far longer than random play
+            return {}
+        if facts.dense:
+            return {"gamma": round(min(max(1 - 6 / episode, 0.75), 0.98), 3)}
+        return {"gamma": round(min(max(1 - self.HORIZONS_PER_EPISODE / episode, 0.9), 0.99), 3)}
+
+    @rule("reward_scale")
+    def reward_units(self, facts: Facts) -> Values:
+        """A power of ten brings very small or very large rewards near to 1."""
+        # A crowd's reward is often a sum, of which each agent's part is as small as ever.
+        usual = 0.03 <= facts.reward_size <= 3 * (facts.group_size if facts.crowd else 1)
+        return {} if usual else {"reward_scale": 10.0 ** -round(log10(facts.reward_size))}
+
+    @rule("hidden")
+    def capacity(self, facts: Facts) -> Values:
+        """Larger for many inputs or actions, dense rewards or a short horizon, but not a crowd."""
+        wide = facts.vector_size > MANY_INPUTS or facts.discrete_actions > MANY_ACTIONS
+        if wide and facts.turn_based:
+            return {"hidden": [128, 128]}
+        if facts.crowd or not (wide or facts.dense or self.gamma < SHORT_HORIZON):
+            return {}
+        return {"hidden": [96, 96, 96] if self.gamma < SHORT_HORIZON else [96, 96]}
+
+    @rule("lr")
+    def step_size(self, facts: Facts) -> Values:
+        """Images need small steps. Values with a short horizon settle soon, and bear large ones."""
+        if facts.images:
+            return {"lr": line(5e-4, 5e-5)}
+        return {"lr": line(6e-3, 5e-5)} if self.gamma < SHORT_HORIZON else {}
+
 
 class NetworkSettings(LearnerSettings):
     """Every learner but `afterstate`"""
 
-    network: str = setting("mlp", chosen=True)
-    """`mlp`; `set`, for entities; `cnn`, which reads tables as pictures too; or `file.py:Class`."""
+    network: str = "mlp"
+    """`mlp`; `set`, for entities; `cnn`, which reads matrices as images too; or `file.py:Class`."""
     encoder: str | None = None
     """Your own encoder, as `file.py:Class`."""
     share_weights: bool = True
     """One network for the group. An `mlp` is told the agent's index."""
-    rnn: Literal["gru"] | None = None
-    """Carry a recurrent state through the whole episode."""
-    recurrent: bool = False
-    """Give each network an LSTM over its latest `burn_in + window` decisions only."""
-    window: int = setting(12, chosen=True, needs=RECURRENT, ge=1, le=512)
+    rnn: Annotated[Literal["gru"] | None, _switch("gru", None)] = None
+    """`gru` carries a recurrent state through the whole episode."""
+    window: int = setting(32, ge=1, le=512)
     """Steps through which a recurrent network's gradient flows."""
-    burn_in: int = setting(4, needs=RECURRENT, ge=0, le=512)
+    burn_in: int = setting(4, ge=0, le=512)
     """Earlier steps that warm its state up and take no gradient."""
     frame_stack: int = setting(1, ge=1, le=64)
     """Latest observations that are seen together."""
     action_repeat: int = setting(1, ge=1, le=256)
     """Moves for which a decision holds, while it stays legal."""
     encoder_lr: Schedule | None = None
-    """Learning rate of the encoder (CNN, GRU, practised layer or your own), if not `lr`."""
+    """Learning rate of the encoder (CNN, set network, GRU or your own), if not `lr`."""
+    legacy_lstm: bool = False  # an LSTM over `burn_in + window` decisions
+
+    @rule("network")
+    def entities(self, facts: Facts) -> Values:
+        """A set network reads observations that are made of entities."""
+        return {"network": "set"} if facts.entities and not self.encoder else {}
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        remembers = self.rnn or self.legacy_lstm or ":" in self.network  # a user's may have a state
+        idle = [] if remembers else ["window", "burn_in"]
+        return super().unused(facts) | dict.fromkeys(idle, "rnn=gru")
 
 
 class ReplaySettings(LearnerSettings):
     """Off-policy learners"""
 
-    n_step: int = setting(3, chosen=True, ge=1, le=256)
+    n_step: int = setting(3, ge=1, le=256)
     """Decisions summed before bootstrapping."""
-    batch_size: int = setting(128, chosen=True, ge=1, le=65_536)
+    batch_size: int = setting(128, ge=1, le=65_536)
     """Joint steps in one update."""
-    update_every: float = setting(8, chosen=True, ge=0.01)
+    update_every: float = setting(8, ge=0.01)
     """Environment steps between updates."""
     loss: Literal["squared", "huber"] = "squared"
     """The loss on temporal-difference errors."""
-    target_update: Literal["soft", "hard", "none"] = "soft"
-    """How target networks follow: by `tau`, by a copy each `target_every`, or not lagging."""
-    tau: float = setting(0.02, chosen=True, needs="target_update=soft", gt=0, le=1)
-    """Share of the way that a soft target moves in one update."""
-    target_every: int = setting(200, needs="target_update=hard", ge=1)
-    """Updates between copies to a hard target."""
-    epsilon: Chance = setting(line(1.0, 0.03, until=0.4), chosen=True, needs="discrete actions")
-    """Chance that an agent's discrete choices are random and legal."""
-    prioritized: bool = False
-    """Sample in proportion to the error."""
-    priority_alpha: float = setting(0.6, needs="prioritized", ge=0, le=2)
-    """Exponent on priorities."""
-    priority_beta: Chance = setting(line(0.4, 1.0), needs="prioritized")
-    """Exponent on importance weights."""
-    priority_base: float = setting(1e-3, needs="prioritized", gt=0)
-    """Added to each error, so that every step can be drawn."""
+    tau: float = setting(0.04, gt=0, le=1)
+    """Fraction of the way that a target network moves towards its source. 1 is a copy."""
+    target_every: int = setting(1, ge=1)
+    """Updates between those moves."""
+    epsilon: Chance = line(1.0, 0.03, until=0.4)
+    """Probability that an agent's discrete actions are random and legal."""
+    prioritized: Annotated[float, _switch(PRIORITY_EXPONENT, 0)] = setting(0.0, ge=0, le=2)
+    """Sample in proportion to this power of the error. `true` means 0.6."""
+
+    @rule("batch_size", "update_every")
+    def update_cost(self, facts: Facts) -> Values:
+        """The size of an observation, the number of agents, the budget and what a step costs."""
+        # Every agent of a joint step is a sample, so a large group needs fewer steps in a batch.
+        fewer = power_of_two(facts.group_size / 3, 1, 8)
+        fitting = BATCH_VALUES / facts.joint_size / getattr(self, "frame_stack", 1)
+        size = power_of_two(fitting, 4, 32 if facts.images else 128 // fewer)
+        if facts.steps:
+            updates, least = (1200, 4) if facts.images else (3000, 1)
+            every = min(max(facts.steps // updates, least), 64 if facts.batched else 16)
+        else:  # about as long in the environment as in the update, where it is slow enough
+            balanced = power_of_two(2e-3 / facts.seconds_per_step, 2, 8)
+            every = (64 // fewer if facts.batched else balanced) * (2 if facts.images else 1)
+        longer = 2 if getattr(self, "rnn", None) else 1  # the steps of a sequence are much alike
+        return {"batch_size": size * longer, "update_every": every * longer}
+
+    @rule("tau")
+    def target_lag(self, facts: Facts) -> Values:
+        """A target that seldom moves is a copy. Values with a short horizon need little lag."""
+        if self.target_every > 1:
+            return {"tau": 1.0}
+        return {"tau": 0.1} if self.gamma < SHORT_HORIZON else {}
+
+    @rule("n_step", "epsilon")
+    def turns(self, facts: Facts) -> Values:
+        """An opponent may play anything, so trust one move, and play two at random in a game."""
+        last = round(min(2 / (facts.episode_steps or 100), 0.2), 3)
+        return {"n_step": 1, "epsilon": line(1, last, until=0.1)} if facts.turn_based else {}
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        idle = {} if facts.discrete_actions else {"epsilon": "discrete actions"}
+        return super().unused(facts) | idle
 
 
 class OffPolicySettings(ReplaySettings, NetworkSettings):
-    """Off-policy learners but `afterstate`"""
-
-    practice_lr: float = setting(1e-3, needs="practice_steps", gt=0)
-    """Learning rate during `practice_steps`."""
+    pass
 
 
 class OnPolicySettings(NetworkSettings):
     """On-policy learners"""
 
-    rollout_length: int = setting(32, chosen=True, ge=1, le=100_000)
+    rollout_length: int = setting(32, ge=1, le=100_000)
     """Steps of each world between one round of updates and the next."""
-    epochs: int = setting(1, chosen=True, ge=1, le=1000)
+    epochs: int = setting(1, ge=1, le=1000)
     """Passes over each rollout."""
-    minibatches: int = setting(8, chosen=True, ge=1, le=10_000)
+    minibatches: int = setting(8, ge=1, le=10_000)
     """Updates in each pass."""
     gae_lambda: float = setting(0.9, ge=0, le=1)
     """The λ of generalised advantage estimation."""
-    greedy: bool = setting(False, needs="discrete actions")
-    """After training, play the likeliest choices in place of sampling them."""
+    greedy: bool = False
+    """After training, play the likeliest discrete actions in place of sampling them."""
+
+    HORIZONS_PER_EPISODE = 0.5
+
+    @rule("hidden")
+    def capacity(self, facts: Facts) -> Values:
+        return {}
+
+    @rule("lr")
+    def step_size(self, facts: Facts) -> Values:
+        """Images need smaller steps than vectors do."""
+        return {"lr": line(1e-3 if facts.images else 3e-3, 1e-4)}
+
+    @rule("rollout_length", "epochs")
+    def budget(self, facts: Facts) -> Values:
+        """A short budget needs short rollouts, and three passes over each."""
+        steps = facts.expected_steps(on_policy=True)
+        length = power_of_two(steps / facts.worlds / 150, 32 if self.rnn else 4, 32)
+        return {"rollout_length": length, "epochs": 1 if steps > 1e6 or facts.images else 3}
+
+    @rule("minibatches")
+    def minibatch_size(self, facts: Facts) -> Values:
+        """Up to eight minibatches of 64 steps or more, and further ones if those are too large."""
+        most = power_of_two(BATCH_VALUES / 4 / facts.joint_size, 4, 64 if facts.images else 1024)
+        rows = facts.worlds * self.rollout_length
+        return {"minibatches": max(rows // most, min(rows // 64, 8), 1)}
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        idle = {} if facts.discrete_actions else {"greedy": "discrete actions"}
+        return super().unused(facts) | idle
 
 
 class CentralisedSettings(Settings):
     """Centralised critics"""
 
-    critic: Literal["joint", "pooled", "factored"] = setting("joint", chosen=True)
+    critic: Literal["joint", "pooled", "factored"] = "joint"
     """How it reads the others: each by its own weights, by a mean, or by a sum of values."""
     critic_state: bool = False
     """Give the critic the environment's `state()` too."""
-    mask_absent: bool = True
-    """Hide the agents that are dead or waiting. If false, their last observations stay."""
+    legacy_unmasked: bool = False  # it sees the last observations of agents that are absent
+
+    @rule("critic")
+    def sum_of_parts(self: Any, facts: Facts) -> Values:
+        """A value is near to a sum of parts in a crowd, among entities, or if rewards come soon."""
+        prompt = isinstance(self, ReplaySettings) and self.gamma < SHORT_HORIZON and facts.dense
+        suits = facts.crowd or self.network == "set" or (prompt and facts.group_size > 2)
+        return {"critic": "factored"} if suits else {}
+
+    def unused(self, facts: Facts) -> dict[str, str]:
+        return super().unused(facts) | ({} if facts.agents > 1 else {"critic": "several agents"})

@@ -73,8 +73,8 @@ def _spec(
             "custom": names.get("network"),
             "encoder": names.get("encoder"),
             "gru": min(settings.hidden[0], GRU_SIZE) if settings.rnn else 0,
-            "burn_in": settings.burn_in if settings.recurrent or settings.rnn or network else 0,
-            "window": settings.window if settings.recurrent else 0,
+            "burn_in": settings.burn_in if settings.legacy_lstm or settings.rnn or network else 0,
+            "window": settings.window if settings.legacy_lstm else 0,
             # The encoder of a vector has no other weights to pretrain.
             "embedding": settings.hidden[0] if plan.run.practice_steps else 0,
         }
