@@ -14,8 +14,8 @@ from torch.distributions import (
     kl_divergence,
 )
 
+from marl.learners.critic import JointContext, PooledContext
 from marl.networks.cnn import CNN
-from marl.networks.critic import JointContext, PooledContext
 from marl.networks.distribution import Distribution
 from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing

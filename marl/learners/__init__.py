@@ -1,13 +1,13 @@
 """All that an algorithm is written with. The built-in ones import nothing else of this package."""
 
 from marl._utils.errors import MarlError
+from marl.learners.critic import Critic
 from marl.learners.exploration import Noise, NoiseSettings
 from marl.learners.joint import JointInputs
 from marl.learners.learner import Learner, Needs, Setup
 from marl.learners.off_policy import OffPolicyLearner
 from marl.learners.on_policy import OnPolicyLearner
 from marl.learners.targets import greedy_value, td_target
-from marl.networks.critic import Critic
 from marl.networks.custom import Network
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser, ReturnScale

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marl._utils.errors import MarlError
+from marl.learners.critic import Company
 from marl.learners.learner import Learner
-from marl.networks.critic import Company
 from marl.networks.encoder import Encoder
 from marl.networks.head import Head
 from marl.networks.layers import Sharing
 from marl.networks.normaliser import Normaliser
-from marl.networks.policies import EncoderPolicy, StochasticActor
 from marl.networks.spec import NetworkSpec
+from marl.policies.actor import StochasticActor
+from marl.policies.base import EncoderPolicy
 from marl.replay.links import HOLDING
 from marl.replay.minibatch import Minibatch, Reader
 from marl.settings.learners import CentralisedSettings

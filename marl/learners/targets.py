@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marl.networks.policies import masked_argmax
+from marl.policies.q_network import masked_argmax
 
 
 def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from marl.networks.layers import MLP, Linear, Sharing, parameter
 from marl.networks.legacy import window_memory
-from marl.networks.policies import EncoderPolicy
 from marl.ops.mlp import mlp
 from marl.ops.rowwise import sum_of_others
+from marl.policies.base import EncoderPolicy
 from marl.spaces.inputs import Inputs
 
 Shapes = Sequence[tuple[int, int]]  # agents and width of each group; the critic's own comes first
