@@ -12,7 +12,6 @@ import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,11 @@ import marl
 from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.evaluation.episodes import play
-from marl.evaluation.scores import LoadedRun, score, seat, worlds_for
-from marl.policies.factory import PlayerFactory
+from marl.evaluation.loaded import LoadedRun
+from marl.evaluation.scores import worlds_for
+from marl.policies.lineup import Lineup
 from marl.storage.folder import Folder
+from marl_envs.batch import Batch
 
 RESULTS = Path(__file__).parents[1] / "results"
 FOLDER = RESULTS / "runs" / "learning"
@@ -151,7 +152,7 @@ PAGES = {
     ],
     "flappy": [
         Row("DQN on vectors", "flappy", episodes=500),
-        Row("DQN on pixels, with practice", "flappy_pixels", episodes=100),
+        Row("DQN on pixels, with pretraining", "flappy_pixels", episodes=100),
         *baselines("flappy", episodes=500),
     ],
     "settlers": [
@@ -203,15 +204,16 @@ def trained(name: str) -> Folder:
 def measure(row: Row) -> dict[str, Any]:
     folder = trained(row.run)
     loaded = LoadedRun.open(folder.path, env_args=row.env_args)
-    worlds = worlds_for(loaded.env_spec, row.episodes, teams=4 if row.against else 1)
+    if row.against:
+        loaded.meet([row.against])
+    with open_batch(loaded.env_spec, 1) as one:
+        lineup = _lineup(one, loaded, row)
+        worlds = worlds_for(one, row.episodes, len(lineup.turns))
     with open_batch(loaded.env_spec, worlds) as batch, torch_threads(1):
-        player_factory = loaded.player_factory(batch)
-        if row.against:
-            source = row.players.get("*") or loaded.snapshot
-            result = score(player_factory, source, row.episodes, SEED, loaded.limit, row.against)
-            figures = {"win_rate": result["win_rate"]} | result["stats"]
-        else:
-            figures = _by_group(player_factory, loaded, row)
+        played = play(loaded.player_factory(batch), lineup, row.episodes, SEED, loaded.limit)
+    means = played.means()
+    returns = {f"return/{g.name}": float(played.returns[:, g.slots].mean()) for g in one.groups}
+    figures = ({"win_rate": means["win_rate"]} if row.against else returns) | means["stats"]
     spent = budget(folder) if row.plays_its_run else {}
     return {"label": row.label, "episodes": row.episodes, **spent, "figures": figures}
 
@@ -224,18 +226,12 @@ def budget(folder: Folder) -> dict[str, Any]:
     return {"seconds": round(last["seconds"]), "steps": last["steps"], "machine": machine}
 
 
-def _by_group(player_factory: PlayerFactory, loaded: LoadedRun, row: Row) -> dict[str, float]:
-    batch, sides = player_factory.batch, []
-    for group in batch.groups:
-        seats = np.zeros((batch.worlds, len(batch.agents)), bool)
-        seats[:, group.slots] = True
-        sides.append((row.players.get(group.name, row.players.get("*")) or loaded.snapshot, seats))
-    played = play(batch, seat(player_factory, sides, SEED), row.episodes, SEED, loaded.limit)
-    figures = {f"return/{g.name}": float(played.returns[:, g.slots].mean()) for g in batch.groups}
-    for name, values in played.stats.items():
-        if np.isfinite(values).any():
-            figures[name] = fmean(values[np.isfinite(values)].tolist())
-    return figures
+def _lineup(batch: Batch, loaded: LoadedRun, row: Row) -> Lineup:
+    if row.against:
+        return Lineup.of(batch, row.players.get("*") or loaded.snapshot, row.against)
+    named = [row.players.get(g.name, row.players.get("*")) for g in batch.groups for _ in g.agents]
+    everyone = np.ones((1, len(named)), bool)
+    return Lineup([tuple(name or loaded.snapshot for name in named)], everyone, everyone)
 
 
 def ship(page: str) -> None:
@@ -249,7 +245,6 @@ def ship(page: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(PAGES))
-    parser.add_argument("--ship", action="store_true", help="not needed: scoring always ships")
     arguments = parser.parse_args()
     for name in arguments.names:
         if name.startswith("run:"):

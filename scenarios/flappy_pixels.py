@@ -1,4 +1,4 @@
-"""A bird learns from four stacked frames, after practising to predict the next."""
+"""A bird learns from four stacked frames, after pretraining to predict the next."""
 
 from marl import Scenario
 

@@ -1,4 +1,4 @@
-"""One agent makes for its goal, and another learns to shove it off."""
+"""One agent moves to its goal, and another learns to shove it off."""
 
 from marl import Scenario
 
