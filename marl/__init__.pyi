@@ -9,4 +9,5 @@ from .studies.api import compare as compare
 from .studies.tuning import tune as tune
 from .training.api import resume as resume
 from .training.api import train as train
+from .training.exploit import exploit as exploit
 from .training.run import open_run as open_run

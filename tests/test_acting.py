@@ -51,3 +51,18 @@ def test_stepping_one_decision_at_a_time_equals_the_training_pass(task, shared):
         found = learner.policy.distribution(batch.inputs).log_prob(batch.actions)
         counted = batch.weights > 0
         torch.testing.assert_close(found[counted], batch.extra("log_prob")[counted])
+
+
+@pytest.mark.parametrize(
+    ("algo", "greedy"), [("dqn", None), ("ddpg", True), ("ddpg", False), ("sac", False)]
+)
+def test_probabilities_are_those_of_act(algo, greedy):
+    with toys.looping(toys.Forbidden, algo, action_repeat=2) as loop:
+        (saved := loop.snapshot()).play_greedily(greedy)
+    policy, shown = Policy(saved), ({"agent_0": 0}, {"agent_0": {"action_mask": [1, 0, 1]}})
+    expected, moves = policy.probabilities(*shown)["agent_0"], []
+    for _ in range(200):
+        moves.append(policy.act(*shown)["agent_0"])
+        assert policy.probabilities(*shown)["agent_0"][moves[-1]] == 1  # it will repeat that
+        policy.act(*shown)
+    assert np.bincount(moves, minlength=3) / 200 == pytest.approx(expected, abs=0.1)

@@ -86,8 +86,10 @@ def test_a_layout_that_does_not_match_is_refused(parts, message):
 
 @pytest.mark.parametrize("env", CATALOG)
 def test_the_built_in_layouts_match_their_observations(env):
-    for group in (group for group in make_batch(env).groups if group.layout):
-        assert parse_layout(group.layout, group.observation_space.shape[0]) == group.layout
+    batch = make_batch(env)
+    for group in (group for group in batch.groups if group.layout):
+        size = batch.now.observations[group.name].shape[-1]
+        assert parse_layout(group.layout, size) == group.layout
 
 
 def test_spaces_show_entities_by_a_mask_beside_a_table():

@@ -1,18 +1,24 @@
-"""`export` itself compares each file with `policy.act`; these choose what it must cope with."""
+"""Exported files act as `policy.act` does."""
 
 import numpy as np
 import onnxruntime
+import pettingzoo
 import pytest
 
+import formats
 import marl
 import toys
+from graphs import assert_agrees
 
 
-def exported(tmp_path, target, algo, env_args=None, **settings):
+def exported(tmp_path, target, algo, env_args=None, greedy=None, **settings):
     with toys.looping(target, algo, env_args, 200, **settings) as loop:
         loop.snapshot().save(tmp_path / "policy.safetensors")
-    (path,) = marl.export(tmp_path / "policy.safetensors")
-    return onnxruntime.InferenceSession(path), marl.load(tmp_path / "policy.safetensors")
+    (path,) = marl.export(tmp_path / "policy.safetensors", greedy=greedy)
+    policy = marl.load(tmp_path / "policy.safetensors", greedy=greedy)
+    if "afterstates" not in (env_args or {}):
+        assert_agrees(path, policy, *loop.batch.groups)
+    return onnxruntime.InferenceSession(path), policy
 
 
 def test_normalisation_and_limits_are_inside(tmp_path):
@@ -33,10 +39,16 @@ def test_masks_are_inside(tmp_path):
     assert actions[..., 0].tolist() == [[0, 1], [2, 0], [1, 1]]
 
 
-def test_pictures_memory_and_mixed_actions(tmp_path):
-    memory = {"legacy_lstm": True, "window": 2, "burn_in": 0, "frame_stack": 2, "action_repeat": 2}
-    session, _ = exported(tmp_path, toys.Everything, "maddpg", **memory)
-    assert [given.name for given in session.get_inputs()] == ["observations", "masks", "depth"]
+def test_images_memory_and_mixed_actions_of_an_actor_that_samples(tmp_path):
+    memory = {"frame_stack": 2, "action_repeat": 2}
+    session, _ = exported(tmp_path, toys.Everything, "maddpg", greedy=False, **memory)
+    assert [output.name for output in session.get_outputs()] == ["actions", "probabilities"]
+
+
+def test_a_stored_policy_with_a_window(tmp_path):
+    run = formats.FIXTURES / "format-1/recurrent"
+    (path,), policy = marl.export(run, out=tmp_path), marl.load(run)
+    assert_agrees(path, policy, *policy._snapshot.groups)
 
 
 def test_each_snapshot_has_its_own_file_and_none_lands_in_the_package(tmp_path, monkeypatch):
@@ -49,10 +61,19 @@ def test_each_snapshot_has_its_own_file_and_none_lands_in_the_package(tmp_path, 
 
 
 def test_afterstates(tmp_path):
-    session, _ = exported(
+    session, policy = exported(
         tmp_path, "marl/settlers-v0", None, {"afterstates": True}, eval_max_episode_steps=5
     )
-    assert session.run(None, {"afterstates": np.zeros((1, 123), np.float32)})[0] == 0
+    env = pettingzoo.make("aec", "marl/settlers-v0", afterstates=True)
+    env.reset(seed=0)
+    for agent in env.agent_iter(20):
+        seen, info = env.observe(agent), env.infos[agent]
+        (row,) = session.run(None, {"afterstates": info["afterstates"]})
+        values = policy.values({agent: seen}, {agent: info})[agent]
+        assert values[np.flatnonzero(seen["action_mask"])[row]] == pytest.approx(
+            values.max(), abs=1e-5
+        )
+        env.step(values.argmax())
 
 
 def test_a_stochastic_recurrent_set_policy_and_no_local_paths(tmp_path):

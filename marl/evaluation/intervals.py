@@ -1,5 +1,6 @@
 """95% confidence intervals for means and rates over episodes."""
 
+from collections.abc import Sequence
 from math import sqrt
 from statistics import NormalDist
 
@@ -26,6 +27,15 @@ def mean_interval(values: Array) -> Interval:
         return None
     reach = student(len(values) - 1) * values.std(ddof=1) / sqrt(len(values))
     return [float(values.mean() - reach), float(values.mean() + reach)]
+
+
+def sum_interval(samples: Sequence[Array]) -> Interval:
+    """For the sum of the means of independent samples, with the smallest one's degrees."""
+    if (fewest := min(map(len, samples))) < 2:
+        return None
+    middle = sum(values.mean() for values in samples)
+    reach = student(fewest - 1) * sqrt(sum(x.var(ddof=1) / len(x) for x in samples))
+    return [float(middle - reach), float(middle + reach)]
 
 
 def rate_interval(rate: float, games: float) -> Interval:

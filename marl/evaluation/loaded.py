@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
 from marl._utils import user_code
 from marl._utils.errors import MarlError, caution
 from marl.adapters import behaviour
+from marl.adapters.batches import open_batch, probe_env
 from marl.adapters.spec import EnvSpec, env_spec_for
-from marl.config.request import Target, make_request
+from marl.config.request import Target, explicit, make_request
+from marl.config.sizes import horizon
 from marl.networks.encoder import EncoderClass
 from marl.policies.build import provide_encoder
 from marl.policies.factory import PlayerFactory
@@ -29,7 +32,7 @@ class LoadedRun:
     snapshot: SavedPolicy
     env_spec: EnvSpec
     folder: Folder | None
-    limit: int | None  # on an episode's steps
+    stated: Mapping[str, Any]  # the settings that the user gave
     config: Config | None
 
     @classmethod
@@ -57,7 +60,13 @@ class LoadedRun:
             )
         env_spec = env_spec_for(env or name, {**args, **(env_args or {})}, script)
         env_spec = as_configured(env_spec, config, {}) if config else env_spec
-        return cls(snapshot, env_spec, folder, _limit(config.settings if config else {}), config)
+        return cls(
+            snapshot,
+            env_spec,
+            folder,
+            explicit(config.settings, config.auto) if config else {},
+            config,
+        )
 
     @classmethod
     def without_policy(cls, env: Target | None, env_args: Mapping[str, Any] | None) -> Self:
@@ -67,7 +76,22 @@ class LoadedRun:
         request = make_request(env, env_args=env_args)
         env_spec = as_configured(request.env_spec, request.config, request.inherited)
         nobody = SavedPolicy((), {}, {}, env_spec.name, dict(env_spec.args))
-        return cls(nobody, env_spec, None, _limit(request.inherited), None)
+        return cls(nobody, env_spec, None, request.inherited, None)
+
+    @cached_property
+    def limit(self) -> int:
+        """On an episode's steps. It may play the environment, like `changes`."""
+        names = self.stated.keys() & {"max_episode_steps", "eval_max_episode_steps"}
+        settings = validate(RunSettings, {name: self.stated[name] for name in names})
+        if settings.max_episode_steps or "eval_max_episode_steps" in names:
+            return episode_limit(settings)
+        config, now = self.config, (self.env_spec.name, self.env_spec.args)
+        # In any other environment than that of training, the episodes may be longer.
+        measured = config and config.behaviour and now == (config.env, config.env_args)
+        if config and measured and not changed_files(config):
+            return int(config.settings["eval_max_episode_steps"])
+        with open_batch(self.env_spec, 1) as one:
+            return horizon(one, probe_env(one))
 
     def changes(self) -> list[str]:
         """Warns of how the environment differs from the one in training, and lists that.
@@ -101,11 +125,6 @@ def changes_since(config: Config, totals: list[float]) -> list[str]:
 def as_configured(env_spec: EnvSpec, config: Config, beneath: Mapping[str, Any]) -> EnvSpec:
     """With the settings that bear on an environment."""
     return env_spec.for_run({**beneath, **config.settings})
-
-
-def _limit(settings: Mapping[str, Any]) -> int:
-    names = settings.keys() & {"max_episode_steps", "eval_max_episode_steps"}
-    return episode_limit(validate(RunSettings, {name: settings[name] for name in names}))
 
 
 def episode_limit(settings: RunSettings) -> int:

@@ -84,7 +84,7 @@ def evaluate(
             loaded = LoadedRun.open(run, which, env, env_args, encoder)
             loaded.snapshot.play_greedily(greedy)
             player = loaded.snapshot
-        changes = loaded.changes()
+        changes, limit = loaded.changes(), loaded.limit
         if opponent:
             loaded.meet([opponent])
         with open_batch(loaded.env_spec, 1) as one:
@@ -92,7 +92,7 @@ def evaluate(
             worlds = worlds_for(one, episodes, len(lineup.turns))
         with open_batch(loaded.env_spec, worlds) as batch, torch_threads(1):
             factory = loaded.player_factory(batch)
-            played = play(factory, lineup, episodes, seed, loaded.limit, distinct=True)
+            played = play(factory, lineup, episodes, seed, limit, distinct=True)
     return played.report() | {"changes": changes}
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from marl.learners.learner import Learner, Optimizers, Setup
 from marl.learners.pretraining import Pretraining
-from marl.networks.policies import PolicyNet
 from marl.ops.losses import LOSSES
+from marl.policies.base import PolicyNet
 from marl.replay.minibatch import Minibatch, Reader
 from marl.replay.sampling import PrioritySampler, Sampler
 from marl.settings.learners import LearnerSettings, OffPolicySettings

@@ -11,7 +11,7 @@ import torch
 from marl._utils.errors import MarlError
 from marl.policies.controller import GroupController
 from marl.policies.factory import PlayerFactory, Source
-from marl.policies.lineup import team_seats, trained_seats, winners
+from marl.policies.lineup import sides_of, trained_seats, winners
 from marl.policies.saved import SavedPolicy
 from marl_envs.batch import Array, Step
 
@@ -49,9 +49,8 @@ class League:
     ) -> None:
         self.factory, self.learners, self.size = factory, learners, size
         self.rng, self.device = rng, device
-        batch, self.teams = factory.batch, team_seats(factory.batch)
-        trained = trained_seats(batch.groups, learners)
-        sides = self.teams if len(self.teams) > 1 else np.eye(len(trained), dtype=bool)
+        batch, self.contest = factory.batch, len(factory.batch.teams) > 1
+        trained, sides = trained_seats(batch.groups, learners), sides_of(batch)
         self.sides = sides[sides @ trained]
         if batch.worlds < len(self.sides):
             raise MarlError(f"a league needs num_envs={len(self.sides)} or more, one for each side")
@@ -93,7 +92,7 @@ class League:
         scores = np.array([member.scores for member in self.members])
         met = active & (np.array([member.episodes for member in self.members]) > 0)
         weights = np.ones_like(scores)
-        for side, known in enumerate(met.T if len(self.teams) > 1 else ()):
+        for side, known in enumerate(met.T if self.contest else ()):
             if known.any() and (spread := np.ptp(scores[known, side])):
                 ease = (scores[known, side] - scores[known, side].min()) / spread
                 weights[known, side] -= (1 - LEAST_WEIGHT) * ease

@@ -8,11 +8,10 @@ import numpy as np
 
 from marl._utils.errors import MarlError
 from marl.policies.controller import Controller
-from marl.policies.factory import PlayerFactory, Source
+from marl.policies.factory import PlayerFactory
+from marl.policies.factory import Source as Source
 from marl.policies.saved import SavedPolicy, seat_key
 from marl_envs.batch import Array, Batch, Group
-
-__all__ = ["Lineup", "Source", "fixed_players", "team_seats", "trained_seats", "winners"]
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,11 @@ def trained_seats(groups: Sequence[Group], player: Source) -> Array:
 def team_seats(batch: Batch, teams: Sequence[Sequence[str]] | None = None) -> Array:
     """Bool `[team, slot]`."""
     return np.array([[agent in team for agent in batch.agents] for team in teams or batch.teams])
+
+
+def sides_of(batch: Batch) -> Array:
+    """Bool `[side, slot]`: the teams or, where there is only one, the single agents."""
+    return team_seats(batch, None if len(batch.teams) > 1 else [[agent] for agent in batch.agents])
 
 
 def winners(returns: Array, stats: Mapping[str, Array], teams: Array) -> Array:

@@ -118,8 +118,9 @@ class SavedPolicy:
         return net.adapted(group)
 
     def play_greedily(self, greedy: bool | None) -> None:
-        """Makes actors play their likeliest actions, or sample them. None changes nothing."""
-        for net in self.nets.values() if greedy is not None else ():
+        """Makes the trained actors play their likeliest actions, or sample. None does nothing."""
+        trained = [net for key, net in self.nets.items() if key not in self.fixed]
+        for net in trained if greedy is not None else ():
             if greedy is False and not isinstance(net, Actor):
                 raise MarlError(f"the policy of {net.group.name!r} has no probabilities to sample")
             net.spec = net.spec.model_copy(update={"greedy": greedy})
