@@ -14,8 +14,8 @@ from learning import COOPERATIVE
 from study_tables import PUBLISHED
 
 from marl.studies.compare import compare
-from marl.studies.grid import Method
 from marl.studies.local import Workers
+from marl.studies.options import Method
 from marl_envs.machine import cores
 
 WORK = PUBLISHED.parent / "runs" / "studies"

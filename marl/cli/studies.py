@@ -64,7 +64,7 @@ def compare(
     ]
     with stoppable():
         from marl.studies.compare import compare
-        from marl.studies.grid import sweep
+        from marl.studies.options import sweep
 
         study = compare(
             targets,
@@ -132,7 +132,7 @@ def report(
 
     studies = [read_study(folder) for folder in folders]
     with stoppable():
-        from marl.studies.report import write_report
+        from marl.studies.report.page import write_report
 
         for study in studies:
             say(f"Wrote {write_report(study.folder)}")

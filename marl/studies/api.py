@@ -7,7 +7,7 @@ from typing import Any
 from marl.config.request import Target
 from marl.config.scenario import Algo
 from marl.studies import compare as grids
-from marl.studies import grid
+from marl.studies import options as grid
 from marl.studies.study import Study
 
 

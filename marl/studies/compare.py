@@ -14,14 +14,14 @@ from marl.config.scenario import Scenario
 from marl.evaluation.scores import check_episodes
 from marl.storage.folder import RUNS, Folder
 from marl.studies.cluster import Cluster
-from marl.studies.grid import MOST_RUNS, Layout, check_size, lay_out
 from marl.studies.job import Job, scores_of, set_aside_if_altered
-from marl.studies.job_maker import Method, Terms
+from marl.studies.layout import Method, Terms
 from marl.studies.local import Outcomes, Workers
+from marl.studies.options import MOST_RUNS, Layout, check_size, lay_out
 from marl.studies.progress import Progress
+from marl.studies.report.summary import summary
+from marl.studies.report.words import slug
 from marl.studies.study import RECORD, Entry, Study
-from marl.studies.summary import summary
-from marl.studies.words import slug
 from marl.training.display import Display
 from marl.training.stopping import StopRequests
 from marl_envs.machine import cores
@@ -86,7 +86,7 @@ def compare(
         study = conduct(layout, runner, folder, episodes, command, display)
     display.say(summary(study))
     if report:
-        from marl.studies.report import write_report
+        from marl.studies.report.page import write_report
 
         display.say("\nWriting the report")
         display.say(f"Wrote {write_report(folder, clips=clips)}")

@@ -9,8 +9,8 @@ from pathlib import Path
 from marl._utils.errors import MarlError
 from marl.storage.folder import Folder
 from marl.studies.job import Job
+from marl.studies.report.words import number
 from marl.studies.study import Entry, cause
-from marl.studies.words import number
 from marl.training.display import Display
 
 LOOK_EVERY, LINE_EVERY = 1.0, 30.0  # seconds

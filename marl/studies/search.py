@@ -17,7 +17,7 @@ from optuna.trial import TrialState, create_trial
 from marl import algorithms
 from marl._utils.errors import MarlError
 from marl.storage.config import Config
-from marl.studies.job_maker import bare
+from marl.studies.layout import bare
 from marl.studies.trials import Trial
 
 RANDOM_TRIALS = 8  # before the sampler learns from the results

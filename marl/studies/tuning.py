@@ -17,15 +17,15 @@ from marl.storage.archive import write_text
 from marl.storage.folder import RUNS, Folder
 from marl.studies.compare import Runner, check_count, conduct, open_runner, refuse_if_foreign
 from marl.studies.files import digest
-from marl.studies.grid import lay_out
 from marl.studies.job import PRUNED, Job, scores_of
-from marl.studies.job_maker import JobMaker, Method, Terms, bare, seeded
+from marl.studies.layout import JobMaker, Method, Terms, bare, seeded
+from marl.studies.options import lay_out
+from marl.studies.report.summary import summary
+from marl.studies.report.words import number, slug
 from marl.studies.script import scenario_script
 from marl.studies.statistics import ENOUGH_SEEDS, compare_all
 from marl.studies.study import cause
-from marl.studies.summary import summary
 from marl.studies.trials import RECORD, Trial, Tuning
-from marl.studies.words import number, slug
 from marl.training.display import Display
 from marl.training.stopping import StopRequests
 

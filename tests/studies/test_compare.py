@@ -12,10 +12,10 @@ import pytest
 import marl
 from marl.studies.compare import Method, compare
 from marl.studies.files import sources
-from marl.studies.grid import sweep
 from marl.studies.local import Workers
+from marl.studies.options import sweep
+from marl.studies.report.summary import verdict
 from marl.studies.study import read_study
-from marl.studies.summary import verdict
 from studies.helpers import (
     SPREAD,
     TINY,

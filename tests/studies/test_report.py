@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from marl.studies.compare import Method, compare
-from marl.studies.report import write_report
+from marl.studies.report.page import write_report
 from marl.studies.statistics import iqm
 from marl.studies.study import read_study
 from studies.helpers import MARKUP, TINY, exit_code, written

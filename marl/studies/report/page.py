@@ -10,10 +10,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from marl.storage.archive import write_text
-from marl.studies.findings import CrossPlay, ReportData, examine
+from marl.studies.report.findings import CrossPlay, ReportData, examine
+from marl.studies.report.words import PLAYERS, number, slug
 from marl.studies.statistics import ENOUGH_SEEDS, Estimate
 from marl.studies.study import cause, read_study
-from marl.studies.words import PLAYERS, number, slug
 
 
 def write_report(folder: str | PathLike[str], clips: bool = True) -> Path:
@@ -22,7 +22,7 @@ def write_report(folder: str | PathLike[str], clips: bool = True) -> Path:
     findings = [examine(study, task, clips) for task in study.tasks]
 
     pages = Environment(
-        loader=PackageLoader("marl.studies", "."),
+        loader=PackageLoader("marl.studies.report", "."),
         autoescape=True,
         extensions=["jinja2.ext.do"],
         undefined=StrictUndefined,

@@ -15,8 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from marl._utils.text import printable
+from marl.studies.report.words import PLAYERS
 from marl.studies.statistics import Band, estimate
-from marl.studies.words import PLAYERS
 
 # Okabe and Ito's colours, with a darker yellow, and then four more.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00", "#222222"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from marl.studies.report.words import number, score_meaning
 from marl.studies.statistics import ENOUGH_SEEDS, compare_all, estimate
 from marl.studies.study import Study, cause
-from marl.studies.words import number, score_meaning
 
 
 def summary(study: Study, with_verdict: bool = True) -> str:
@@ -30,7 +30,7 @@ def summary(study: Study, with_verdict: bool = True) -> str:
 
 def verdict(scores: Mapping[str, list[float]]) -> list[str]:
     """Whether the first of `scores` clearly beats the others, by the same test as the report."""
-    from marl.studies.findings import MOST_SHOWN  # it imports matplotlib
+    from marl.studies.report.findings import MOST_SHOWN  # it imports matplotlib
 
     best, *rest = shown = list(scores)[:MOST_SHOWN]
     pairs = compare_all({method: scores[method] for method in shown})

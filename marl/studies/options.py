@@ -15,7 +15,7 @@ from marl._utils.text import assignments
 from marl.config.request import Target
 from marl.config.scenario import Algo
 from marl.studies.job import Job
-from marl.studies.job_maker import JobMaker, Method, Terms, seeded
+from marl.studies.layout import JobMaker, Method, Terms, seeded
 from marl.studies.study import Task
 
 MOST_RUNS = 10_000

@@ -11,11 +11,11 @@ import numpy as np
 from marl._utils.errors import MarlError, RunError
 from marl.algorithms import is_learner
 from marl.storage.folder import Folder, Row
-from marl.studies import plots
-from marl.studies.assets import ReportAssets
+from marl.studies.report import plots
+from marl.studies.report.assets import ReportAssets
+from marl.studies.report.words import PLAYERS, score_meaning, side_meaning
 from marl.studies.statistics import Band, Comparison, Estimate, band, compare_all, estimate
 from marl.studies.study import Entry, Scores, Side, Study, Task, cause
-from marl.studies.words import PLAYERS, score_meaning, side_meaning
 
 MOST_SHOWN = len(plots.COLOURS)  # of a wide sweep, only the best are plotted, paired and filmed
 MOST_CROSSED = 4  # the cost of cross-play grows with the square of this
