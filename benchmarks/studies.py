@@ -13,9 +13,9 @@ from typing import Any
 from learning import COOPERATIVE
 from study_tables import PUBLISHED
 
-from marl.studies.compare import compare
-from marl.studies.local import Workers
-from marl.studies.options import Method
+import marl
+from marl.studies.report.page import write_report
+from marl.training.display import Display
 from marl_envs.machine import cores
 
 WORK = PUBLISHED.parent / "runs" / "studies"
@@ -25,26 +25,23 @@ SEEDS = 5
 @dataclass
 class Question:
     target: str
-    methods: list[Method]
+    methods: dict[str, Any]
     seconds: int
     env_args: dict[str, Any] = field(default_factory=dict)
     episodes: int = 1000  # for the final score; an evaluation on the curve has a tenth as many
 
 
-def algorithms(*names: str) -> list[Method]:
-    return [Method(name.upper(), name) for name in names]
+def algorithms(*names: str) -> dict[str, Any]:
+    return {name.upper(): name for name in names}
 
 
 FOR_RIVALS = algorithms("maddpg", "matd3", "masac", "mappo", "ddpg", "td3", "sac", "ppo", "dqn")
-FOR_A_TEAM = FOR_RIVALS + algorithms("qmix", "vdn")
-SHARING = [
-    Method(name, "maddpg", {"share_weights": name == "shared"}) for name in ("shared", "separate")
-]
-MEMORY = [
-    Method("rnn=gru", "td3", {"rnn": "gru"}),
-    Method("recurrent=true", "td3", {"recurrent": True}),
-    Method("no memory", "td3"),
-]
+FOR_A_TEAM = FOR_RIVALS | algorithms("qmix", "vdn")
+SHARING = {
+    name: {"algo": "maddpg", "settings": {"share_weights": name == "shared"}}
+    for name in ("shared", "separate")
+}
+MEMORY = {"rnn=gru": {"algo": "td3", "settings": {"rnn": "gru"}}, "no memory": "td3"}
 QUESTIONS = {
     "spread": Question("marl/spread-v0", FOR_A_TEAM, 15),
     "speaker_listener": Question("marl/speaker_listener-v0", FOR_A_TEAM, 10),
@@ -57,24 +54,25 @@ QUESTIONS = {
 }
 
 
-def answer(name: str, workers: Workers) -> None:
+def answer(name: str, jobs: int) -> None:
     question = QUESTIONS[name]
-    study = compare(
+    study = marl.compare(
         question.target,
-        question.methods,
+        methods=question.methods,
         seeds=SEEDS,
         seconds=question.seconds,
         settings={"evaluations": 8, "eval_episodes": question.episodes // 10, "snapshot_every": 0},
         env_args=question.env_args,
         episodes=question.episodes,
-        jobs=workers,
+        jobs=jobs,
         out=WORK / name,
-        clips=False,
+        report=False,
         keep_checkpoints=False,
         command=f"make results STUDIES={name}",
     )
     if study.failed:
         raise SystemExit(f"{name} is not published, since runs failed")
+    write_report(study, Display(), clips=False)
     (PUBLISHED / name).mkdir(parents=True, exist_ok=True)
     for file in ("report.html", "scores.csv", "summary.json"):
         shutil.copy(study.folder / file, PUBLISHED / name)
@@ -87,9 +85,8 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in set(arguments.names).difference(QUESTIONS):
         parser.error(f"unknown study {name!r}: choose from {', '.join(QUESTIONS)}")
-    with Workers(arguments.jobs) as workers:
-        for name in arguments.names or QUESTIONS:
-            answer(name, workers)
+    for name in arguments.names or QUESTIONS:
+        answer(name, arguments.jobs)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from .config.check import check as check
 from .evaluation.scores import evaluate as evaluate
 from .policies.acting import load as load
 from .policies.export import export as export
-from .studies.api import compare as compare
+from .studies.compare import compare as compare
 from .studies.tuning import tune as tune
 from .training.api import resume as resume
 from .training.api import train as train

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import marl
 from marl.config.check import check
-from marl.studies.ratings import rate
+from marl.evaluation.ratings import rate
 
 ROOT = Path(__file__).parents[1]
 

@@ -12,7 +12,7 @@ import toys
 from marl._utils.text import command, wrapped
 from marl.cli import main
 from marl.cli.app import app
-from marl.studies.ratings import describe_ratings
+from marl.evaluation.ratings import describe_ratings
 
 ESCAPES = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 RACE = f"{Path(toys.__file__).parents[1]}/scenarios/examples/race_to_ten.py:RaceToTen"

@@ -75,7 +75,7 @@ def evaluate(
 ) -> None:
     """Evaluate a run's policy on new episodes."""
     if ratings:
-        from marl.studies.ratings import describe_ratings, rate
+        from marl.evaluation.ratings import describe_ratings, rate
 
         if against:
             raise MarlError("--ratings plays everyone against everyone: leave out --against")

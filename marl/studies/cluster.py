@@ -1,28 +1,46 @@
-"""Runs jobs on a Dask cluster. `station.py` is the side that runs there."""
+"""Runs jobs on a Dask cluster that shares no disk with this machine.
+
+Each task lays the user's files out in a scratch folder, at their own absolute paths, and trains in
+a process of its own. Paths gain the scratch folder's prefix on arrival, and lose it on return.
+"""
 
 import asyncio
+import re
+import sys
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from importlib.util import find_spec
-from itertools import islice
+from itertools import count
 from math import inf
-from pathlib import Path
-from typing import Any, Self
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
+from marl._utils import user_code
 from marl._utils.errors import MarlError, RunError, missing_extra
 from marl._utils.text import one_line
-from marl.studies.job import Job
-from marl.studies.job_bundle import JobBundle, unpack
-from marl.studies.local import HEARTBEAT, Outcomes
+from marl.evaluation.arena import Scores
+from marl.storage.archive import replacing, write_text
+from marl.storage.config import Config
+from marl.storage.folder import Folder
+from marl.studies.job import LOST, Job, Outcome
+from marl.studies.local import GRACE, HEARTBEAT, Workers
 from marl_envs.machine import memory
 
 CONNECT_SECONDS = 10
 LOOK_EVERY, REMIND_EVERY = 2.0, 300.0  # seconds between counts of the workers, and between words
+Contents = dict[str, bytes]  # of files, by path
+_stopped: set[str] = set()  # on a Dask worker: the studies that were told to stop
 
 
 class Cluster:
+    """It is used like `Workers`. If a Dask worker is lost, its runs begin again on another."""
+
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
         if not find_spec("distributed"):
             raise missing_extra("--cluster", "cluster")
@@ -35,7 +53,7 @@ class Cluster:
         except (OSError, ValueError, RuntimeError) as error:
             reason = one_line(error)
             raise MarlError(f"cannot reach a Dask scheduler at {address!r}: {reason}") from None
-        self.address, self.say, self.study = address, say, f"marl-{uuid.uuid4().hex}"
+        self.address, self.say = address, say
         self._known: list[Any] = []
         self._looked = self._reminded = -inf
 
@@ -46,52 +64,32 @@ class Cluster:
     def memory_for_each(self, runs: int) -> float:
         """The least that a worker's thread has, or else what this machine has."""
         limited = (worker for worker in self._workers() if worker["memory_limit"])
-        return min(
-            (w["memory_limit"] / min(w["nthreads"], runs) for w in limited), default=memory()
-        )
+        shares = (worker["memory_limit"] / min(worker["nthreads"], runs) for worker in limited)
+        return min(shares, default=memory())
 
-    def run(self, jobs: Mapping[Path, Job]) -> Outcomes:
-        """Jobs may be added meanwhile. A lost worker's run begins again on another."""
-        from marl.studies.station import train
-
-        begun, files, futures = 0, dict[str, bytes](), dict[Path, Any]()
+    def run(self, queue: deque[Job]) -> Generator[list[Outcome], None, None]:
+        study, order, jobs, read = uuid.uuid4().hex, count(), dict[Any, Job](), Contents()
         try:
-            while futures or begun < len(jobs):
-                for path, job in islice(jobs.items(), begun, None):
-                    job_bundle, key = JobBundle.of(job, path, files), f"marl-{uuid.uuid4().hex}"
-                    futures[path] = self.client.submit(
-                        train, self.study, job_bundle, key=key, priority=-begun
-                    )
-                    begun += 1
+            while jobs or queue:
+                while queue:
+                    job, place = queue.popleft(), next(order)
+                    bundle, key = Bundle.of(job, read), f"marl-{study}-{place}"
+                    jobs[self.client.submit(_train, bundle, study, key=key, priority=-place)] = job
                 time.sleep(HEARTBEAT)
                 if not self._workers() and time.monotonic() - self._reminded > REMIND_EVERY:
                     self._reminded = time.monotonic()
                     self.say(f"Waiting, with no workers. Start one: dask worker {self.address}")
-                done = [path for path, future in futures.items() if future.done()]
-                yield {path: _collect(futures.pop(path), path) for path in done}
+                yield [_collect(future, jobs.pop(future)) for future in list(jobs) if future.done()]
         finally:
-            with suppress(OSError, RuntimeError):  # the scheduler may be what was lost
-                if self.client.status == "running":
-                    self.client.cancel(list(futures.values()))
+            # The scheduler may be what was lost. Tasks that have not begun return at once.
+            with suppress(OSError, RuntimeError):
+                if jobs and self.client.status == "running" and self.client.run(_stop, study):
+                    deadline = time.monotonic() + 2 * GRACE
+                    for future, job in jobs.items():
+                        _collect(future, job, max(deadline - time.monotonic(), HEARTBEAT))
 
-    def __enter__(self) -> Self:
-        from marl.studies.station import Janitor, Stations
-
-        try:
-            self.client.register_plugin(Janitor(self.study, self.client.id), name=self.study)
-            self.client.register_plugin(Stations(), name=self.study)
-        except Exception as error:
-            self.client.close()
-            raise MarlError(
-                f"the cluster at {self.address} cannot run this ({error!r:.200}): "
-                "install the same version of marl-suite on the scheduler and every worker"
-            ) from None
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self.client, suppress(OSError, RuntimeError):
-            if self.client.status == "running":
-                self.client.unregister_worker_plugin(self.study)
+    def close(self) -> None:
+        self.client.close()
 
     def _workers(self) -> list[Any]:
         if time.monotonic() - self._looked > LOOK_EVERY:
@@ -101,15 +99,125 @@ class Cluster:
         return self._known
 
 
-def _collect(future: Any, path: Path) -> str | None:
+@dataclass(frozen=True)
+class Bundle:
+    """A job, with all that it needs on another machine."""
+
+    job: Job
+    files: Contents  # the user's, by their paths at home
+    run: Contents  # what there is of it so far
+    cwd: str
+    windows: bool
+    version: str
+
+    @classmethod
+    def of(cls, job: Job, read: Contents) -> "Bundle":
+        """`read` keeps the files that have been read, so that a study's bundles share them."""
+        read |= {name: Path(name).read_bytes() for name in job.files.keys() - read.keys()}
+        files, cwd = {name: read[name] for name in job.files}, str(Path.cwd())
+        run, windows = _pack(job.path), sys.platform == "win32"
+        job = replace(job, path=cast(Path, None))  # another system could not unpickle it
+        return cls(job, files, run, cwd, windows, version("marl-suite"))
+
+    def places(self, scratch: Path) -> dict[str, str]:
+        """Where the user's files, and the folders above them, lie under `scratch`."""
+        parse, found = PureWindowsPath if self.windows else PurePosixPath, {}
+        for file in map(parse, [*self.files, self.cwd]):
+            for path in (file, *file.parents[:-1]):
+                drive = re.sub(r"\W", "", path.drive)
+                found[str(path)] = str(scratch.joinpath(drive, *path.parts[1:]))
+            if self.windows and file.parent.is_relative_to(self.cwd):  # named with backslashes
+                found[str(file.relative_to(self.cwd))] = file.relative_to(self.cwd).as_posix()
+        return found
+
+    def open(self, scratch: Path, places: dict[str, str]) -> Job:
+        """Unpacks it, and gives the job as it is to be run here."""
+        job, path = self.job, scratch / "run"
+        _write({places[name]: data for name, data in self.files.items()}, scratch)
+        Path(places[self.cwd]).mkdir(parents=True, exist_ok=True)
+        _write(self.run, path)
+        _relocate(Folder(path), places)
+        config = Config.model_validate(_moved(job.config.model_dump(), places))
+        files, roots = _moved([job.files, job.roots], places)
+        return replace(job, path=path, config=config, files=files, roots=roots)
+
+
+def _train(bundle: Bundle, study: str) -> tuple[Contents, Scores | None, str | None]:
+    """On a Dask worker. Gives the run's folder, even if the run was stopped."""
+    from distributed import get_worker
+
+    node = get_worker()
+    task = node.state.tasks[node.get_current_task()]
+    if study in _stopped:
+        return {}, None, LOST
+    if version("marl-suite") != bundle.version:
+        return {}, None, f"install marl-suite {bundle.version} on {node.address} too"
+    with TemporaryDirectory("", "marl-", node.local_directory) as name:
+        places = bundle.places(Path(name, "files").resolve())
+        job = bundle.open(Path(name).resolve(), places)
+        workers = Workers(1, cwd=Path(places[bundle.cwd]))
+        with closing(workers), closing(workers.run(deque([job]))) as outcomes:
+            for ended in outcomes:
+                # Dask cancels a task when its client has gone, but cannot end it.
+                if ended or study in _stopped or task.state == "cancelled":
+                    break
+        _, scores, error = ended[0] if ended else Outcome(job, None, LOST)
+        _relocate(Folder(job.path), {there: home for home, there in places.items()})
+        return _pack(job.path, job.keep_checkpoint or scores is None), scores, error
+
+
+def _stop(study: str) -> None:
+    _stopped.add(study)
+
+
+def _collect(future: Any, job: Job, seconds: float | None = None) -> Outcome:
     try:
-        contents, error = future.result()
+        contents, scores, error = future.result(seconds)
     except (Exception, asyncio.CancelledError) as lost:
-        return f"the cluster lost it: {type(lost).__name__}: {one_line(lost)}"
+        return Outcome(job, None, f"{LOST} on the cluster: {type(lost).__name__}: {one_line(lost)}")
     finally:
         future.release()
     try:
-        unpack(contents, path)
-    except (OSError, RunError) as problem:
-        return f"cannot write {path} ({problem})"
-    return None if error is None else str(error)
+        _write(contents, job.path)
+        if (folder := Folder(job.path)).config.name in contents:  # it now counts as the user's own
+            folder.write_config(
+                folder.read_config().model_copy(update={"commit": job.config.commit})
+            )
+    except RunError as problem:
+        return Outcome(job, None, str(problem))
+    return Outcome(job, scores, error)
+
+
+def _pack(path: Path, checkpoints: bool = True) -> Contents:
+    files = (file for file in path.rglob("[!.]*") if file.is_file())
+    wanted = (file for file in files if checkpoints or not file.name.startswith("checkpoint"))
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in wanted}
+
+
+def _write(contents: Contents, folder: Path) -> None:
+    for name, data in contents.items():
+        if not (file := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            raise RunError(f"the file {name!r} would land outside {folder}")
+        with replacing(file) as partial:
+            partial.write_bytes(data)
+
+
+def _moved(value: Any, places: dict[str, str]) -> Any:
+    """With every path, and the file in every name of code, replaced by its new place."""
+    if isinstance(value, dict):
+        return {_moved(key, places): _moved(part, places) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_moved(part, places) for part in value]
+    if not isinstance(value, str):
+        return value
+    path = (user_code.split(value) or [value])[0]
+    return value.replace(path, places.get(path, path), 1)
+
+
+def _relocate(folder: Folder, places: dict[str, str]) -> None:
+    if folder.config.exists():
+        config = Config.model_validate(_moved(folder.read_config().model_dump(), places))
+        write_text(folder.config, config.dumps())
+    for old, new in places.items():
+        if folder.player(old).exists():  # a copy of another run is filed under that run's path
+            folder.player(old).rename(folder.player(new))

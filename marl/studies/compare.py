@@ -1,181 +1,189 @@
-"""`marl compare`: trains a grid of runs, or what is left of it, and reports on it."""
+"""`marl.compare`: trains a grid of runs, or what is left of it, and reports on it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from numbers import Integral
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from marl._utils.errors import MarlError
 from marl.config.request import Target
-from marl.config.scenario import Scenario
-from marl.evaluation.scores import check_episodes
+from marl.config.scenario import Algo
+from marl.storage.config import validate
 from marl.storage.folder import RUNS, Folder
+from marl.storage.trust import trusting
 from marl.studies.cluster import Cluster
-from marl.studies.job import Job, scores_of, set_aside_if_altered
-from marl.studies.layout import Method, Terms
-from marl.studies.local import Outcomes, Workers
-from marl.studies.options import MOST_RUNS, Layout, check_size, lay_out
-from marl.studies.progress import Progress
-from marl.studies.report.summary import summary
-from marl.studies.report.words import slug
+from marl.studies.job import Job, Outcome
+from marl.studies.layout import Layout, lay_out
+from marl.studies.local import Workers
+from marl.studies.options import Options, check_size, combinations, list_methods
+from marl.studies.report.words import news, slug, summary
 from marl.studies.study import RECORD, Entry, Study
 from marl.training.display import Display
 from marl.training.stopping import StopRequests
 from marl_envs.machine import cores
 
 SAVE_EVERY = 10.0  # seconds, so that `marl report` can look at a study under way
-MOST_SEED = 10**12
 Runner = Workers | Cluster
 
 
 def compare(
     targets: Target | Sequence[Target],
-    methods: Sequence[Method] = (Method("default"),),
+    algo: Algo | Sequence[Algo] = None,
     *,
-    seeds: int = 5,
-    first_seed: int = 0,
-    steps: int | None = None,
-    seconds: float | None = None,
-    settings: Mapping[str, Any] | None = None,
-    env: str | Callable[..., Any] | None = None,
-    env_args: Mapping[str, Any] | None = None,
-    device: str | None = None,
-    episodes: int = 100,
-    jobs: int | Workers | None = None,
-    cluster: str | None = None,
-    out: str | PathLike[str] | None = None,
+    methods: Mapping[str, Any] | str | PathLike[str] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    env_sweep: Mapping[str, Sequence[Any]] | None = None,
+    curves: Sequence[str] | None = None,
     report: bool = True,
-    clips: bool = True,
-    keep_checkpoints: bool = True,
-    command: str = "",
-    quiet: bool = False,
+    **options: Any,
 ) -> Study:
-    """Trains every method on every target with every seed. A failed run is in `.failed`.
+    """Trains several methods with several seeds, and writes a report that compares them.
 
-    A method's own settings override `settings`. `jobs` may be `Workers` that outlive the call.
-    `command` is what the report gives as the way to reproduce it.
+    If you repeat the call, it trains only the missing runs. A run that fails stops no other, and
+    has an `error` in the study's table.
+
+    Args:
+        targets: One target or several. Every method trains on each.
+        algo: One algorithm or a list of them, each as for `train`. A PLAYER is scored without
+            training.
+        methods: `{"Name": {"algo": ..., "settings": {...}}}`, or a script that defines such a
+            dict as `methods`. An algorithm or a PLAYER may stand alone after its name.
+        sweep: A list of values for each setting. Every method trains with each combination.
+        env_sweep: A list of values for each argument of the environment. Each combination is a
+            target of its own.
+        curves: Stats or other columns of `metrics.csv` that the report plots too.
+        report: Whether to write the report.
+        options: Any of the `Options`, such as `steps`, `seeds` and `out`.
+
+    Example:
+        study = marl.compare("marl/spread-v0", ["dqn", "mappo"], steps=100_000, out="study")
+        print([(row["method"], row["seed"], row["score"]) for row in study.table])
     """
-    single = isinstance(targets, str | PathLike | Scenario) or callable(targets)
-    targets = [targets] if single else list(targets)  # type: ignore[arg-type, list-item]
-    check_episodes(episodes, first_seed)
-    check_count("seeds", seeds)
-    check_size(runs := len(targets) * len(methods) * seeds, "runs")
-    if first_seed > MOST_SEED:
-        raise MarlError(f"first_seed={first_seed} is past the limit of {MOST_SEED:,}")
-    display = Display(quiet)
-    with ExitStack() as stack:
-        runner = open_runner(stack, jobs, cluster, display)
-        terms = Terms(
-            settings=dict(settings or {}),
-            steps=steps,
-            seconds=seconds,
-            env=env,
-            env_args=env_args,
-            device=device,
-            episodes=episodes,
-            keep_checkpoints=keep_checkpoints,
-            remote=cluster is not None,
-            memory=runner.memory_for_each(runs),
-        )
-        layout = lay_out(terms, targets, methods, range(first_seed, first_seed + seeds))
+    shared = validate(Options, options, "argument")
+    curves = [curves] if isinstance(curves, str) else curves
+    targets = targets if isinstance(targets, list | tuple) else [targets]  # type: ignore[list-item]
+    rows = list_methods(algo, methods, combinations(sweep, shared.settings))
+    variants = combinations(env_sweep, shared.env_args)
+    check_size(runs := len(targets) * len(variants) * len(rows) * shared.seeds, "runs")
+    display = Display(shared.quiet)
+    with open_runner(shared, display) as runner:
+        layout = lay_out(shared, targets, rows, runner.memory_for_each(runs), variants)
         default = RUNS / slug("compare", *(task.name for task, _ in layout))
-        folder = Path(out).expanduser() if out else default
-        study = conduct(layout, runner, folder, episodes, command, display)
+        with own_folder(shared.out or default, RECORD, "a study") as folder:
+            study = conduct(layout, runner, folder, shared, display, curves or [])
     display.say(summary(study))
     if report:
-        from marl.studies.report.page import write_report
+        from marl.studies.report.page import write_report  # matplotlib is slow to import
 
-        display.say("\nWriting the report")
-        display.say(f"Wrote {write_report(folder, clips=clips)}")
+        write_report(study, display, trust=shared.trust)
     return study
 
 
-def open_runner(
-    stack: ExitStack, jobs: int | Workers | None, cluster: str | None, display: Display
-) -> Runner:
-    if jobs is not None and cluster is not None:
+@contextmanager
+def open_runner(options: Options, display: Display) -> Iterator[Runner]:
+    if options.cluster is None:
+        runner: Runner = Workers(options.jobs or cores())
+    elif options.jobs is None:
+        runner = Cluster(options.cluster, display.say)
+    else:
         raise MarlError("give jobs or cluster, not both")
-    if cluster is not None:
-        return stack.enter_context(Cluster(cluster, display.say))
-    if isinstance(jobs, Workers):
-        return jobs
-    return stack.enter_context(Workers(cores() if jobs is None else jobs))
+    with closing(runner), trusting(options.trust):
+        yield runner
+
+
+@contextmanager
+def own_folder(folder: Path, record: str, what: str) -> Iterator[Path]:
+    """Locks `folder`, which must be new or hold the file `record`."""
+    folder = folder.expanduser()
+    others = folder.is_file() or any(path.name != "runs" for path in folder.glob("[!.]*"))
+    if others and not (folder / record).exists():
+        raise MarlError(f"{folder} is neither {what} nor an empty folder: choose another --out")
+    with Folder.create(folder, "").locked():
+        yield folder
 
 
 def conduct(
-    layout: Layout, runner: Runner, folder: Path, episodes: int, command: str, display: Display
+    layout: Layout,
+    runner: Runner,
+    folder: Path,
+    options: Options,
+    display: Display,
+    curves: Sequence[str] = (),
 ) -> Study:
-    """Trains those of the runs that `folder` lacks."""
-    refuse_if_foreign(folder, RECORD, "a study")
-    with Folder.create(folder, "").locked():
-        tasks = [task for task, _ in layout]
-        study = Study(folder=folder, command=command, episodes=episodes, tasks=tasks, runs=[])
-        waiting = _enrol(study, layout, display)
-        _follow(study, waiting, runner.run(waiting), display)
+    """Trains those of the runs that `folder` lacks. An unfinished study has whole seeds first."""
+    recorded = options.model_dump(include={"command", "episodes", "which"})
+    study = Study(
+        folder=folder, curves=list(curves), tasks=[task for task, _ in layout], runs=[], **recorded
+    )
+    # A run is known by the key that ends its name, so renaming a method trains nothing.
+    names = {path.name.rpartition("-")[2]: path.name for path in folder.glob("runs/*")}
+    waiting: dict[str, list[Entry]] = {}  # two methods that ask for the same share one run
+    queue = deque[Job]()
+    for seed in range(options.first_seed, options.first_seed + options.seeds):
+        for task, jobs in layout:
+            for method, job in jobs.items():
+                job = job.seeded(seed)
+                name = names.setdefault(job.key, f"{slug(task.name, method)}-seed{seed}-{job.key}")
+                job = replace(job, path=(folder / "runs" / name).absolute())
+                if reason := job.set_aside_if_outdated():
+                    display.say(reason)
+                run = Entry(task=task.name, method=method, seed=seed, folder=f"runs/{name}")
+                run.scores, run.trained = job.stored_scores(), not job.player
+                study.runs.append(run)
+                if run.scores is None:
+                    if job.key not in waiting:
+                        queue.append(job)
+                    waiting.setdefault(job.key, []).append(run)
+    study.save()
+    total, saved = len(queue), time.monotonic()
+    done = sum(run.scores is not None for run in study.runs)
+    display.say(f"Runs in {folder}: {done} finished, {total} to train")
+
+    def record(outcome: Outcome) -> None:
+        nonlocal saved
+        for run in waiting.pop(outcome.job.key):
+            run.scores, run.error = outcome.scores, outcome.error
+            display.say(f"[{total - len(waiting)}/{total}] {run.title}: {news(outcome)}")
+        if time.monotonic() - saved > SAVE_EVERY:
+            study.save()
+            saved = time.monotonic()
+
+    try:
+        follow(runner, queue, total, record, display)
+    finally:
+        study.save()
     return study
 
 
-def check_count(name: str, count: int) -> None:
-    if not isinstance(count, Integral) or not 1 <= count <= MOST_RUNS:
-        raise MarlError(f"{name}={count!r} is not between 1 and {MOST_RUNS:,}")
-
-
-def refuse_if_foreign(folder: Path, record: str, what: str) -> None:
-    if not folder.exists() or (folder / record).exists():
-        return
-    if not folder.is_dir() or any(p.name[0] != "." and p.name != "runs" for p in folder.iterdir()):
-        raise MarlError(f"{folder} is neither {what} nor an empty folder: choose another --out")
-
-
-def _enrol(study: Study, layout: Layout, display: Display) -> dict[Path, Job]:
-    """Fills in `study.runs`, and gives the jobs that are still to do."""
-    # A run is known by the key that ends its name, so renaming a method trains nothing.
-    paths = {path.name.rpartition("-")[2]: path for path in study.folder.glob("runs/*")}
-    waiting = {}
-    for task, jobs in layout:
-        for (method, seed), job in jobs.items():
-            name = f"{slug(task.name, method)}-seed{seed}-{job.key}"
-            path = paths.setdefault(job.key, study.folder / "runs" / name)
-            if aside := set_aside_if_altered(job, path):
-                display.say(f"{path} has been altered since it was trained; it is now {aside.name}")
-            entry = Entry(task=task.name, method=method, seed=seed, folder=f"runs/{path.name}")
-            entry.scores = scores_of(job, path)
-            study.runs.append(entry)
-            if entry.scores is None:
-                waiting[path] = job
-    study.save()
-    return waiting
-
-
-def _follow(study: Study, jobs: Mapping[Path, Job], outcomes: Outcomes, display: Display) -> None:
-    """Records runs as they end."""
-    done = sum(run.scores is not None for run in study.runs)
-    display.say(f"Runs in {study.folder}: {done} finished, {len(jobs)} to train")
-    entries: dict[Path, list[Entry]] = {}
-    for run in study.runs:  # two methods that ask for the same share one folder
-        entries.setdefault(study.folder / run.folder, []).append(run)
-    saved = time.monotonic()
-    try:
-        with (
-            StopRequests(display) as stop,
-            closing(outcomes),
-            closing(Progress(jobs, display)) as progress,
-        ):
-            for ended in outcomes:
+def follow(
+    runner: Runner,
+    queue: deque[Job],
+    total: int,
+    record: Callable[[Outcome], None],
+    display: Display,
+) -> None:
+    """Runs the queue to its end, with a bar for `total` runs. `record` may add to the queue."""
+    ended, began = 0, time.monotonic()
+    with StopRequests(display) as stop, closing(runner.run(queue)) as outcomes, closing(display):
+        for job_outcomes in outcomes:
+            for outcome in job_outcomes:
+                if outcome.scores is not None:
+                    outcome.job.store(outcome.scores)
+                ended += 1
+                record(outcome)
+            try:
                 stop.check()
-                for path, error in ended.items():
-                    for run in entries[path]:
-                        run.scores, run.error = scores_of(jobs[path], path), error
-                    progress.ended(path, entries[path][0])
-                progress.show()
-                if ended and time.monotonic() - saved > SAVE_EVERY:
-                    study.save()
-                    saved = time.monotonic()
-    except KeyboardInterrupt:
-        display.say("Stopped. Run the same command to continue.")
-        raise
-    finally:
-        study.save()
+            except KeyboardInterrupt:
+                display.say("Stopping. Run the same command to continue.")
+                raise
+            if display.console.is_terminal:
+                text = f"{ended} of {total} runs ended"
+                if 0 < ended < total:
+                    left = (time.monotonic() - began) * (total - ended) / ended
+                    text += f", about {timedelta(seconds=round(left))} left"
+                display.draw_bar(ended / total, text, transient=True)

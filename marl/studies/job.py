@@ -1,85 +1,115 @@
-"""One run of a study, as plain data for a worker, and the scores that the worker leaves."""
+"""One run of a study as a worker gets it, the result that it leaves, and when that still holds."""
 
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
+from marl._utils import user_code
 from marl._utils.errors import MarlError
+from marl.evaluation.arena import Scores
+from marl.evaluation.loaded import changes_since
 from marl.storage.archive import write_text
 from marl.storage.config import Config
-from marl.storage.folder import Folder
-from marl.studies.files import digest, digests
-from marl.studies.study import Scores
+from marl.storage.folder import WHICH, Folder, Row
+from marl.storage.sources import named_code
 
-SCORES = "scores.json"
-PRUNED = "pruned"  # among the scores of a run that fell below its bar
+RESULT = "scores.json"
+PRUNED = "pruned"  # among the scores of a trial that was stopped early
+LOST = "it was cut off"  # begins an error that is no fault of the run's own
 
 
-class Job(BaseModel):
-    key: str  # the digest of the whole request
-    config: Config  # complete, so that every machine trains the same run
-    factory: str | None  # the name of an environment that is among the `objects`
-    encoder: str | None
-    script: str | None  # the user's scenario, whose own code is run first
-    roots: list[str]  # the folders from which the user's packages import
-    objects: bytes  # the pickle of those that cannot be imported, by name
-    files: dict[str, str]  # the digest of each of the user's files, by absolute path
+class Scoring(BaseModel):
+    """How a run's final scores are measured."""
+
     episodes: int
     reference: str | None
-    keep_checkpoint: bool
-    bar: list[tuple[float, float]] = []  # by share of the budget: a run below it is stopped
+    which: str
 
 
-class Receipt(BaseModel):
+class Result(BaseModel):
     """Written last, so a folder that has one is finished."""
 
-    episodes: int
-    reference: str | None
-    seal: str  # of the configuration and the weights that were scored
+    scoring: Scoring
+    checksum: str  # of the configuration and the weights that were scored
     scores: Scores
 
 
-def write_receipt(job: Job, path: Path, scores: Scores) -> None:
-    receipt = Receipt(
-        episodes=job.episodes, reference=job.reference, seal=seal(path), scores=scores
-    )
-    write_text(path / SCORES, receipt.model_dump_json(indent=2) + "\n")
+@dataclass(frozen=True)
+class Job:
+    key: str  # the checksum of the request and the versions
+    config: Config  # complete, so that every machine trains the same run
+    scoring: Scoring
+    payload: bytes  # the pickle of the user's objects that no worker could import
+    files: dict[str, str]  # the checksums of the user's files, by absolute path
+    roots: list[str]  # the folders from which the user's modules are imported
+    behaviour: list[float]  # of the environment, in the process that asks
+    keep_checkpoint: bool
+    check_behaviour: bool = True  # whether a worker must see the same
+    player: str | None = None  # one that is scored without training
+    path: Path = Path()
+    prune: Callable[[list[Row]], bool] | None = None  # whether to stop after these evaluations
+
+    def seeded(self, seed: int) -> Self:
+        config = self.config.model_copy(update={"seed": seed})
+        return replace(self, key=checksum([self.key, seed]), config=config)
+
+    def stored_scores(self) -> Scores | None:
+        """A player is scored again each time, since it has no record of what it depends on."""
+        result = None if self.player else read_result(self.path)
+        return result.scores if result and result.scoring == self.scoring else None
+
+    def store(self, scores: Scores) -> None:
+        result = Result(scoring=self.scoring, checksum=run_checksum(self.path), scores=scores)
+        write_text(self.path / RESULT, result.model_dump_json(indent=2) + "\n")
+        for checkpoint in () if self.keep_checkpoint else self.path.glob("checkpoint*"):
+            checkpoint.unlink()
+
+    def set_aside_if_outdated(self) -> str | None:
+        """Renames a run that this job would no longer give, and says why."""
+        if not Folder(self.path).config.exists() or not (reasons := self._differences()):
+            return None
+        names = (self.path.with_name(f"{self.path.name}.altered{n}") for n in count(1))
+        aside = self.path.rename(next(name for name in names if not name.exists()))
+        return f"Training again, since {reasons[0]}. The old run is now {aside}"
+
+    def _differences(self) -> list[str]:
+        try:
+            stored = Folder(self.path).read_config()
+        except MarlError as error:
+            return [str(error)]
+        # A worker trusts the run, so it must name no code but what the user has just asked for.
+        asked = [(c.steps, c.seconds, set(named_code(c))) for c in (stored, self.config)]
+        result = read_result(self.path)
+        if asked[0] != asked[1] or (result and result.checksum != run_checksum(self.path)):
+            return ["the run has been extended or edited"]
+        return changes_since(stored, self.behaviour)
 
 
-def read_receipt(path: Path) -> Receipt | None:
+class Outcome(NamedTuple):
+    job: Job
+    scores: Scores | None
+    error: str | None
+
+
+def read_result(path: Path) -> Result | None:
     try:
-        return Receipt.model_validate_json((path / SCORES).read_bytes())
+        return Result.model_validate_json((path / RESULT).read_bytes())
     except (OSError, ValidationError):
         return None
 
 
-def seal(path: Path) -> str:
+def run_checksum(path: Path) -> str:
     folder = Folder(path)
-    return digest(list(digests([folder.config, folder.weights("best")]).values()))
+    return checksum([user_code.digest(f) for f in (folder.config, *map(folder.weights, WHICH))])
 
 
-def scores_of(job: Job, path: Path) -> Scores | None:
-    """The run's final scores, if it has those that `job` asks for."""
-    receipt = read_receipt(path)
-    fits = receipt and (receipt.episodes, receipt.reference) == (job.episodes, job.reference)
-    return receipt.scores if receipt and fits else None
-
-
-def set_aside_if_altered(job: Job, path: Path) -> Path | None:
-    """Renames a run that has been extended or edited by hand, since it is no longer `job`'s."""
-    if not path.exists() or _untouched(job, path):
-        return None
-    names = (path.with_name(f"{path.name}.altered{number}") for number in count(1))
-    return path.rename(next(name for name in names if not name.exists()))
-
-
-def _untouched(job: Job, path: Path) -> bool:
-    folder = Folder(path)
-    try:
-        if receipt := read_receipt(path):
-            return receipt.seal == seal(path)
-        config = folder.read_config() if folder.config.exists() else job.config
-    except MarlError:
-        return False
-    return (config.steps, config.seconds) == (job.config.steps, job.config.seconds)
+def checksum(value: Any) -> str:
+    """A short name for bytes, or for a value that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:12]

@@ -1,163 +1,179 @@
-"""Turns methods into jobs for one target, and refuses those that could not be trained."""
+"""Turns targets and methods into jobs, and refuses any that could not be trained as asked."""
 
+import ast
 import json
+import os
+import pickle
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from marl._utils import user_code
 from marl._utils.errors import MarlError
+from marl.adapters import behaviour
 from marl.adapters.batches import open_batch, probe_env
-from marl.adapters.spec import EnvSpec
-from marl.config.plan import Plan, make_plan
-from marl.config.request import Request, Target, make_request
-from marl.config.scenario import Algo
-from marl.evaluation.loaded import as_configured
+from marl.algorithms import is_learner
+from marl.config.plan import Plan, installed_versions, make_plan
+from marl.config.request import Request, Target
+from marl.evaluation.arena import sides_of
 from marl.policies.factory import PlayerFactory, is_run
 from marl.policies.saved import weights_of
 from marl.storage.config import Config
 from marl.storage.folder import Folder
-from marl.studies import objects
-from marl.studies.arena import sides_of
-from marl.studies.files import digest, digests, has_own_code, named_in, root_of, sources
-from marl.studies.job import Job
+from marl.storage.sources import named_code, with_sources
+from marl.studies.job import Job, Scoring, checksum
+from marl.studies.options import Method, Options, check_distinct, label
 from marl.studies.study import Task
 
 ONE_CORE = {"threads": 1, "workers": 0}  # unless set: the study's other runs use the other cores
 REPLAY_SHARE = 0.25  # of a run's memory, unless the user sets replay_size
+ONLY_SHOWING = {"cli", "viewer", "report"}  # folders of ours that cannot change a result
+Layout = list[tuple[Task, dict[str, Job]]]  # each task's jobs by method, with seed 0
 
 
-@dataclass(frozen=True)
-class Method:
-    """One line of a comparison. What it leaves out comes from the target."""
+def lay_out(
+    options: Options,
+    targets: Sequence[Target],
+    methods: Sequence[Method],
+    memory: float,
+    env_sweep: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Layout:
+    """`memory` is the bytes that each run may use, and `env_sweep` has `combinations`."""
+    check_distinct("method", [method.name for method in methods])
+    check_distinct("target", list(map(label, targets)))
+    layout, long_names = [], []
+    for target, (words, arguments) in product(targets, (env_sweep or {"": {}}).items()):
+        own = options.model_copy(update={"env_args": {**(options.env_args or {}), **arguments}})
+        with closing(JobMaker(own, target, memory)) as maker:
+            task, jobs = maker.task, {}
+            task.name = f"{task.name} {words}".strip()
+            for method in methods:
+                try:
+                    jobs[method.name] = maker.job(method)
+                except MarlError as error:
+                    raise MarlError(f"{task.name}, {method.name}: {error}") from None
+        layout.append((task, jobs))
+        long_names.append(f"{label(target)} {words}".strip())
+    if len({task.name for task, _ in layout}) < len(layout):
+        for (task, _), name in zip(layout, long_names, strict=True):
+            task.name = name
 
-    name: str
-    algo: Algo = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    without: Collection[str] = ()  # settings of the target that go back to their defaults
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What all the runs of a study have in common."""
-
-    settings: Mapping[str, Any]
-    steps: int | None
-    seconds: float | None
-    env: str | Callable[..., Any] | None
-    env_args: Mapping[str, Any] | None
-    device: str | None
-    episodes: int
-    keep_checkpoints: bool
-    remote: bool  # the devices are then another machine's
-    memory: float  # bytes for each run
-
-    def request(self, target: Target, method: Method) -> Request:
-        settings = {**self.settings, **method.settings}
-        budget = self.steps, self.seconds
-        request = make_request(
-            target, method.algo, self.env_args, settings, 0, *budget, self.device, self.env
-        )
-        kept = {k: v for k, v in request.inherited.items() if bare(k) not in method.without}
-        return replace(request, inherited=kept)
+    configs = [job.config for _, jobs in layout for job in jobs.values()]
+    if not any(config.script for config in configs):
+        _refuse_changed_constants({name for config in configs for name in config.code})
+    elif len(targets) > 1:  # each script has changed this process for the other targets too
+        for _, jobs in layout:
+            jobs |= {method: replace(job, check_behaviour=False) for method, job in jobs.items()}
+    return layout
 
 
 class JobMaker:
-    """It holds one world of the environment until it is closed."""
+    """Makes the jobs for one target. It holds one world of the environment until it is closed."""
 
-    def __init__(self, terms: Terms, target: Target, first: Method, name: str = "") -> None:
-        self.terms, self.target = terms, target
-        request = terms.request(target, first)
-        env_spec = request.env_spec
-        self.batch = open_batch(as_configured(env_spec, request.config, request.inherited), 1)
+    def __init__(self, options: Options, target: Target, memory: float) -> None:
+        self.options, self.target, self.memory = options, target, memory
+        request = options.request(target, Method(""))
+        settings = {**request.inherited, **request.config.settings}
+        env_spec = request.env_spec.for_run(settings)
+        self.behaviour = behaviour.measure(env_spec)
+        self.batch = batch = open_batch(env_spec, 1)
         try:
-            self.probe = probe_env(self.batch)
-            if not env_spec.factory:  # now that it is imported, it has a root
-                env_spec = EnvSpec.of(env_spec.name, env_spec.args, env_spec.root)
-            self.env_spec = env_spec
-            self.script = request.script if has_own_code(request.script) else None
-            self.task = self._task(request, name or request.name)
+            self.probe = probe_env(batch)
         except BaseException:
             self.close()
             raise
+        contest = settings.get("competitive", True) and len(batch.teams) > 1
+        self.task = Task(
+            name=request.name,
+            env=env_spec.name,
+            env_args=request.config.env_args,
+            sides=sides_of(batch),
+            has_bot=batch.has_bot,
+            reference=("scripted" if batch.has_bot else "random") if contest else None,
+        )
 
     def close(self) -> None:
         self.batch.close()
 
     def job(self, method: Method) -> Job:
-        """With seed 0."""
-        task, terms = self.task, self.terms
-        request = terms.request(self.target, method)
-        inherited = {**ONE_CORE, **request.inherited}
-        request = replace(request, env_spec=self.env_spec, inherited=inherited)
-        asked = request.config
-        elsewhere = terms.remote and re.fullmatch(r"auto|cuda(:\d+)?", asked.device)
-        here = asked.model_copy(update={"device": "cpu"}) if elsewhere else asked
-        plan = self._plan(replace(request, config=here))
+        options = self.options
+        player = method.player
+        request = options.request(self.target, replace(method, algo=None) if player else method)
+        request = replace(request, inherited={**ONE_CORE, **request.inherited})
+        if player and method.settings:
+            raise MarlError("a heuristic or a saved run is not trained, so it takes no settings")
+        config, players = self._of_player(request, player) if player else self._complete(request)
+        config = with_sources(config)
+        runs = [name for name in players if is_run(name)]
+        weights = {str(path): user_code.digest(path) for path in map(weights_of, runs)}
+        live = {name: _object_checksum(name) for name in _payload(config).names}
+        files = {name: source.sha256 for name, source in config.code.items()}
+
+        # The request, not the plan: under a budget of seconds, a plan depends on the clock. Later
+        # edits to files show in the run's own record, but no worker knows what a live object uses.
+        asked = [request.config.model_dump(exclude={"algo"}), request.inherited, config.algo]
+        data = sorted(name for name in files if not name.endswith(".py"))
+        facts = [asked, weights, data, live and [list(live.values()), files], _versions()]
+        config = Config.model_validate_json(_with_lasting_names(config.dumps(), live))
+
+        sent = [path for run in runs if (path := Folder(Path(run)).config).is_file()]
+        if options.cluster:
+            sent += [path for path, name in user_code.users_modules().items() if name != "__main__"]
+        files |= weights | {str(path): user_code.digest(path) for path in sent}
+        folders = {str(folder) for name in files for folder in Path(name).parents}
+        return Job(
+            key=checksum(_with_lasting_names(json.dumps(facts, sort_keys=True), live)),
+            config=config,
+            scoring=Scoring(
+                episodes=options.episodes, reference=self.task.reference, which=options.which
+            ),
+            payload=pickle.dumps(_payload(config)),
+            files=files,
+            roots=[root for root in map(os.path.realpath, sys.path) if root in folders],
+            behaviour=self.behaviour,
+            keep_checkpoint=options.keep_checkpoints,
+            player=str(config.algo) if player else None,
+        )
+
+    def _of_player(self, request: Request, player: str) -> tuple[Config, list[str]]:
+        if isinstance(algo := request.config.algo, dict) and not all(
+            map(is_learner, algo.values())
+        ):
+            raise MarlError("a player controls every agent, but this target has fixed players")
+        for group in self.batch.groups:
+            PlayerFactory(self.batch).player(player, group, np.random.default_rng(0))
+        settings = {**request.inherited, **request.config.settings}
+        return request.config.model_copy(update={"algo": player, "settings": settings}), [player]
+
+    def _complete(self, request: Request) -> tuple[Config, list[str]]:
+        """The run's configuration, and the players that it does not train."""
+        device = request.config.device
+        elsewhere = self.options.cluster and re.fullmatch(r"auto|cuda(:\d+)?", device)
+        if elsewhere:  # this machine may have no such device
+            request = replace(request, config=request.config.model_copy(update={"device": "cpu"}))
+        plan = self._plan(request)
+        for group in self.batch.groups:  # a player that cannot play is refused now
+            for name in filter(None, (plan.fixed.get(group.name), plan.run.opponent)):
+                PlayerFactory(self.batch).player(name, group, np.random.default_rng(0))
         settings = dict(plan.config.settings)
         if elsewhere and "replay_on_device" in plan.chosen:
             del settings["replay_on_device"]
-
-        algo = plan.config.algo
-        algos = algo.values() if isinstance(algo, dict) else [algo]
-        code = _code_among([task.factory, task.encoder, *algos, *settings.values()])
-        players = _runs_files(plan, PlayerFactory(self.batch, None, request.encoder))
-        files = task.files | digests(players.union(*map(_sources, code)))
-        cargo = objects.Cargo([name for name in code if name.startswith(user_code.UNNAMED)])
-
-        # The request, not the plan: under a budget of seconds, a plan depends on the clock.
-        layers = {"own": asked.settings, "inherited": inherited}
-        whole = asked.model_copy(update={"algo": algo, "settings": layers})
-        wanted = Config.model_validate_json(cargo.renamed(whole.dumps()))
-        facts = wanted.model_dump(exclude={"env_root"}, exclude_defaults=True)
-        changes = {"settings": settings, "device": asked.device, "env_root": self.env_spec.root}
-        config = plan.config.model_copy(update=changes | {"versions": {}})
-        return Job(
-            key=digest([facts, task.encoder, files, *cargo.digests]),
-            config=json.loads(cargo.renamed(config.dumps())),
-            factory=cargo.names.get(task.factory or ""),
-            encoder=task.encoder,
-            script=self.script and str(self.script),
-            roots=[root for name in code if (root := root_of(name))],
-            objects=cargo.pickled,
-            files=files,
-            episodes=terms.episodes,
-            reference=task.reference,
-            keep_checkpoint=terms.keep_checkpoints,
-        )
-
-    def _task(self, request: Request, name: str) -> Task:
-        env_spec, batch = self.env_spec, self.batch
-        factory, encoder = (
-            thing and user_code.name_for(thing).removeprefix(user_code.BATCHED)
-            for thing in (env_spec.factory, request.encoder)
-        )
-        args = json.loads(request.config.dumps())["env_args"]
-        files = {*sources(env_spec.name, env_spec.root), *named_in(args)}
-        files |= _sources(encoder or "") | sources(f"{self.script}:" if self.script else "")
-        told = {**request.inherited, **request.config.settings}.get("competitive", True)
-        reference = "scripted" if batch.has_bot else "random"
-        return Task(
-            name=name,
-            env=env_spec.name,
-            env_args=args,
-            sides=sides_of(batch),
-            has_bot=batch.has_bot,
-            reference=reference if told and len(batch.teams) > 1 else None,
-            factory=factory,
-            encoder=encoder,
-            files=digests(files),
-        )
+        changes = {"settings": settings, "device": device}
+        return plan.config.model_copy(update=changes), plan.outsiders
 
     def _plan(self, request: Request) -> Plan:
         """A plan takes the machine for its own, so the replay may have to shrink to its share."""
         plan = make_plan(request, self.batch, self.probe)
-        fits = int(self.terms.memory * REPLAY_SHARE / plan.contents.row_bytes(self.batch))
+        fits = int(self.memory * REPLAY_SHARE / plan.contents.row_bytes(self.batch))
         if "replay_size" in plan.chosen and plan.run.replay_size > fits:
             smaller = {**request.inherited, "replay_size": max(fits, 8 * plan.run.num_envs)}
             with suppress(MarlError):  # the learner needs more, as for a whole rollout
@@ -165,30 +181,51 @@ class JobMaker:
         return plan
 
 
-def bare(setting: str) -> str:
-    """A setting's name without its group."""
-    return setting.rpartition(".")[2]
+@cache
+def _versions() -> list[Any]:
+    """With our own source, since a clone changes without a new number."""
+    roots = [Path(sys.modules[package].__path__[0]) for package in user_code.OURS]
+    files = (file for root in roots for file in sorted(root.rglob("*.py")))
+    source = [user_code.digest(file) for file in files if file.parent.name not in ONLY_SHOWING]
+    return [installed_versions(), checksum(source)]
 
 
-def seeded(job: Job, seed: int) -> Job:
-    config = job.config.model_copy(update={"seed": seed})
-    return job.model_copy(update={"key": digest([job.key, seed]), "config": config})
+def _payload(config: Config) -> user_code.Payload:
+    return user_code.Payload(named_code(config))
 
 
-def _code_among(values: Iterable[Any]) -> list[str]:
-    names = (value for value in values if isinstance(value, str) and user_code.split(value))
-    return sorted({name.removeprefix(user_code.BATCHED) for name in names})
+def _object_checksum(name: str) -> str:
+    """Of a live object's pickle, without the random id that cloudpickle gives each class."""
+    pickle.dumps(user_code.Payload([name]))  # which refuses what cannot be sent
+    pickled = cloudpickle.dumps(user_code.resolve(name))
+    return checksum(re.sub(rb"\x8c\x20[0-9a-f]{32}", b"", pickled))
 
 
-def _sources(name: str) -> set[Path]:
-    return sources(name, root_of(name))
+def _with_lasting_names(text: str, live: Mapping[str, str]) -> str:
+    """A lambda's name has a random end. One made from its checksum holds in a later process."""
+    for old, found in live.items():
+        if "#" in old:
+            new = f"{old.partition('#')[0]}#{found}"
+            user_code.live[new] = user_code.live[old]
+            text = text.replace(old, new)
+    return text
 
 
-def _runs_files(plan: Plan, player_factory: PlayerFactory) -> set[Path]:
-    """Each player is seated once, so that one that cannot play is refused now."""
-    for group in player_factory.batch.groups:
-        for name in filter(None, (plan.fixed.get(group.name), plan.run.opponent)):
-            player_factory.player(name, group, np.random.default_rng(0))
-    runs = list(filter(is_run, plan.outsiders))
-    configs = (Folder(Path(name)).config for name in runs)
-    return {*map(weights_of, runs), *filter(Path.is_file, configs)}
+def _refuse_changed_constants(files: set[str]) -> None:
+    """A worker imports files afresh, so it would miss a value that this program has changed."""
+    for file, module in user_code.users_modules().items():
+        if str(file) not in files or file.suffix != ".py" or module == "__main__":
+            continue
+        tree = ast.parse(file.read_bytes())
+        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+        assigned = [node.id for node in names if isinstance(node.ctx, ast.Store)]
+        for statement in tree.body:
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Constant(value)) if assigned.count(name) == 1:
+                    now = getattr(sys.modules[module], name, value)
+                    if isinstance(now, int | float | str) and now != value:
+                        raise MarlError(
+                            f"{module}.{name} is {now!r} in this program, but workers would read "
+                            f"{value!r} from {file}. Set it in a scenario script or pass it as an "
+                            "argument. If you have edited the file, import it again"
+                        )

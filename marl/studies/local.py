@@ -6,21 +6,17 @@ kept for the next.
 
 import os
 import sys
-from collections.abc import Generator, Mapping
-from itertools import islice
+from collections import deque
+from collections.abc import Generator
 from pathlib import Path
-from typing import Self
 
 from marl._utils import processes
-from marl._utils.errors import MarlError
-from marl.studies.job import Job
+from marl.storage.sources import named_code
+from marl.studies.job import LOST, Job, Outcome
 from marl_envs.machine import memory
 
-MOST_JOBS = 1024
 HEARTBEAT = 0.25  # seconds
 GRACE = 60  # seconds in which to save a checkpoint, once told to stop
-Outcomes = Generator[dict[Path, str | None], None, None]
-"""The runs that have just ended, each with its error or None. It yields at every heartbeat."""
 
 # Taken now, before the folders of any study's files are added, which could hide another's.
 _SEARCH_PATH = [os.path.abspath(entry) for entry in sys.path]
@@ -30,78 +26,58 @@ class _Worker(processes.Worker):
     def __init__(self, job: Job, cwd: Path) -> None:
         target = "marl.studies.worker:serve"
         super().__init__(target, grace=GRACE, cwd=cwd, search_path=_SEARCH_PATH)
-        self.cwd, self.script, self.code = cwd, job.script, dict[str, str]()
+        self.cwd, self.job = cwd, job
 
     def suits(self, job: Job, cwd: Path) -> bool:
-        """A process keeps the modules that it has imported, so none may stand in for the job's.
+        """A process keeps the code that it has run, so that must be part of the next job's."""
+        same_code = set(named_code(self.job.config)) <= set(named_code(job.config))
+        same_files = self.job.files.items() <= job.files.items()
+        same_start = (cwd, job.config.script) == (self.cwd, self.job.config.script)
+        return same_code and same_files and same_start and not self.closed.is_set()
 
-        It also keeps whatever a scenario script has changed.
-        """
-        others = (path for path, _ in self.code.items() - job.files.items())
-        fits = set(map(_module, others)).isdisjoint(map(_module, _code(job)))
-        return fits and (cwd, job.script) == (self.cwd, self.script) and not self.closed.is_set()
-
-    def begin(self, job: Job, path: Path) -> None:
-        self.code |= _code(job)
-        self.send((path.absolute(), job.model_dump()))
-
-    def outcome(self) -> str | None:
+    def outcome(self) -> Outcome:
         try:
-            error: str | None = self.receive()
+            return Outcome(self.job, *self.receive())
         except processes.WorkerDied as death:
-            return f"its {death}"
-        return error
+            return Outcome(self.job, None, f"{LOST}: its {death}")
 
 
 class Workers:
-    """Up to `slots` processes. One set can serve several studies, one after another."""
+    """Up to `slots` processes."""
 
     def __init__(self, slots: int, cwd: Path | None = None) -> None:
-        if not isinstance(slots, int) or not 1 <= slots <= MOST_JOBS:
-            raise MarlError(f"jobs={slots!r} is not between 1 and {MOST_JOBS:,}")
         self.slots, self.cwd = slots, cwd
         self._idle: list[_Worker] = []
 
     def memory_for_each(self, runs: int) -> float:
         return memory() / min(self.slots, runs)
 
-    def run(self, jobs: Mapping[Path, Job]) -> Outcomes:
-        """Jobs may be added meanwhile. Closing it stops those under way, each at a checkpoint."""
-        begun, busy = 0, dict[_Worker, Path]()
+    def run(self, queue: deque[Job]) -> Generator[list[Outcome], None, None]:
+        """Yields the jobs that have just ended, at every heartbeat. More may be queued meanwhile.
+
+        Closing it stops the jobs under way, each with a checkpoint in its folder.
+        """
+        busy: list[_Worker] = []
         try:
-            while busy or begun < len(jobs):
-                for path, job in islice(jobs.items(), begun, begun + self.slots - len(busy)):
-                    busy[worker := self._worker_for(job)] = path
-                    worker.begin(job, path)
-                    begun += 1
+            while busy or queue:
+                while queue and len(busy) < self.slots:
+                    busy.append(self._begin(queue.popleft()))
                 ready = processes.wait(busy, HEARTBEAT)
+                busy = [worker for worker in busy if worker not in ready]
                 self._idle += ready
-                yield {busy.pop(worker): worker.outcome() for worker in ready}
+                yield [worker.outcome() for worker in ready]
         finally:
-            processes.stop(list(busy))
+            processes.stop(busy)
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
         processes.stop(idle)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _worker_for(self, job: Job) -> _Worker:
+    def _begin(self, job: Job) -> _Worker:
         cwd = self.cwd or Path.cwd()
-        while self._idle:
-            if (worker := self._idle.pop()).suits(job, cwd):
-                return worker
-            processes.stop([worker])
-        return _Worker(job, cwd)
-
-
-def _code(job: Job) -> dict[str, str]:
-    return {path: digest for path, digest in job.files.items() if path.endswith(".py")}
-
-
-def _module(path: str) -> str:
-    return Path(path.removesuffix("__init__.py")).stem
+        while self._idle and not self._idle[-1].suits(job, cwd):
+            processes.stop([self._idle.pop()])
+        worker = self._idle.pop() if self._idle else _Worker(job, cwd)
+        worker.job = job
+        worker.send(job)
+        return worker

@@ -1,10 +1,12 @@
-"""What `marl tune` searches, and how Optuna picks each trial from those before it."""
+"""The settings that `marl tune` searches, and the Optuna study that chooses and prunes trials."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -12,21 +14,35 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import TrialState, create_trial
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from marl import algorithms
-from marl._utils.errors import MarlError
+from marl._utils.errors import MarlError, RunError
+from marl._utils.text import assignments
+from marl.evaluation.arena import Scores
+from marl.storage.archive import write_table
 from marl.storage.config import Config
-from marl.studies.layout import bare
-from marl.studies.trials import Trial
+from marl.storage.folder import Folder, Row
+from marl.studies.compare import Runner, follow
+from marl.studies.job import LOST, PRUNED, Job, Outcome
+from marl.studies.layout import JobMaker
+from marl.studies.options import Method, bare
+from marl.studies.report.words import news
+from marl.studies.study import cause
+from marl.training.display import Display
 
+JOURNAL = "optuna.log"
+TRIAL_SEED = 1_000_000  # of the first trial, far from those of the check and of most studies
 RANDOM_TRIALS = 8  # before the sampler learns from the results
-BAR_TRIALS = 4  # finished trials, before any is pruned
-# Of the budget. Before these, a slow start is no proof, and after them the end is near.
-BAR_SHARES = np.linspace(0.3, 0.8, 6)
+ROUNDS = 4  # of trials, at the least, so that the later ones can learn from the earlier
+UNPRUNED_TRIALS = 4  # that must finish before any is pruned
+# Shares of the budget. Before the first, a slow start is no proof. After the last, the end is near.
+PRUNE_FROM, PRUNE_UNTIL = 0.3, 0.8
+Space = dict[str, BaseDistribution]
 
 
-def search_space(config: Config, pinned: Collection[str]) -> dict[str, BaseDistribution]:
+def search_space(config: Config, pinned: Collection[str]) -> Space:
     """By setting: one for all the groups if they have one algorithm, and else one for each."""
     by_group = config.algo if isinstance(config.algo, dict) else {"": str(config.algo)}
     kinds = {group: kind for group, name in by_group.items() if (kind := algorithms.find(name))}
@@ -43,73 +59,186 @@ def search_space(config: Config, pinned: Collection[str]) -> dict[str, BaseDistr
     return space
 
 
+@dataclass(frozen=True)
+class Pruner:
+    """Optuna's median rule. It carries the finished trials, so that it works on any machine."""
+
+    finished: list[FrozenTrial]
+    evaluations: int
+
+    def __call__(self, rows: list[Row]) -> bool:
+        curve = _curve(rows)
+        if not curve or not PRUNE_FROM <= max(curve) / self.evaluations <= PRUNE_UNTIL:
+            return False
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        study = optuna.create_study(direction="maximize")
+        study.add_trials(self.finished)
+        trial = create_trial(state=TrialState.RUNNING, intermediate_values=curve)
+        return optuna.pruners.MedianPruner(UNPRUNED_TRIALS).prune(study, trial)
+
+
 class Search:
-    """It keeps no state, so a search that is resumed goes on as if it had never stopped."""
+    """Trains trials, choosing each only when there is room for it.
 
-    def __init__(self, space: dict[str, BaseDistribution], defaults: Mapping[str, Any]) -> None:
-        self.space = space
-        self.defaults = {key: defaults.get(key, defaults.get(bare(key))) for key in space}
+    Each call is a new Optuna study, which begins with the trials of the earlier ones. Their runs
+    are reused as in any study. So a trial that failed, or whose code has changed, is trained again.
+    """
 
-    def next_trial(self, trials: Sequence[Trial]) -> Trial:
-        """The first has the defaults."""
-        if not trials:
-            return Trial(number=0, params=self._default_params(), settings={})
-        params = self._ask(trials)
-        settings = {key: self._setting(key, value) for key, value in params.items()}
-        return Trial(number=len(trials), params=params, settings=settings, bar=median_bar(trials))
+    def __init__(
+        self, folder: Path, space: Space, maker: JobMaker, base: Method, display: Display
+    ) -> None:
+        self.folder, self.space, self.maker = folder, space, maker
+        self.base, self.display = base, display
+        self.defaults = maker.job(base).config.settings
+        self.queue = deque[Job]()
+        self.running: dict[str, int] = {}  # the number of each trial under way, by its job's key
+        self.scores: dict[int, Scores] = {}
+        self.errors: dict[int, str | None] = {}
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        # The default lock is a symbolic link, which Windows does not let every user make.
+        journal = str(folder / JOURNAL)
+        self.storage = JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
+        self.study = optuna.create_study(storage=self.storage, direction="maximize")
 
-    def _ask(self, trials: Sequence[Trial]) -> dict[str, Any]:
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        try:
-            sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=len(trials))
-            study = optuna.create_study(direction="maximize", sampler=sampler)
-            study.add_trials([self._for_optuna(trial) for trial in trials if trial.ended])
-            return study.ask(self.space).params
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+    @property
+    def trials(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False)
 
-    def _for_optuna(self, trial: Trial) -> optuna.trial.FrozenTrial:
-        """One that failed counts as pruned at once, which steers the search away from it."""
-        complete = trial.state == "complete"
-        return create_trial(
-            state=TrialState.COMPLETE if complete else TrialState.PRUNED,
-            value=trial.score if complete else None,
-            params=trial.params,
-            distributions={key: self.space[key] for key in trial.params},
-            intermediate_values={index: score for index, (_, score) in enumerate(trial.curve)},
+    def run(self, runner: Runner, total: int, earlier: list[dict[str, Any]]) -> None:
+        """`earlier` are the `params` and `settings` of trials that the journal may lack."""
+        for name in optuna.get_all_study_names(self.storage):
+            trials = optuna.load_study(study_name=name, storage=self.storage).trials
+            known = [{"params": t.params, "settings": t.user_attrs.get("settings")} for t in trials]
+            earlier = max(
+                earlier, [trial for trial in known if trial["settings"] is not None], key=len
+            )
+        defaults = {key: self._default_param(key) for key in self.space}
+        for old in earlier or [{"params": defaults, "settings": {}}]:
+            params = {k: v for k, v in old["params"].items() if _holds(self.space.get(k), v)}
+            trial = create_trial(
+                state=TrialState.RUNNING,
+                params=params,
+                distributions={key: self.space[key] for key in params},
+                user_attrs={"settings": {k: v for k, v in old["settings"].items() if k in params}},
+            )
+            self.study.add_trial(trial)
+        waiting = deque(range(len(self.trials)))
+
+        def fill() -> None:
+            while len(self.running) < min(runner.slots, max(total // ROUNDS, RANDOM_TRIALS)):
+                # The sampler needs the results of the random trials, or it would be random too.
+                early = any(number < RANDOM_TRIALS for number in self.running.values())
+                if not waiting and len(self.trials) >= min(
+                    total, RANDOM_TRIALS if early else total
+                ):
+                    break
+                self._begin(waiting.popleft() if waiting else self._ask())
+            write_table(self.folder / "trials.csv", self.table())
+
+        def record(outcome: Outcome) -> None:
+            self._end(outcome)
+            fill()
+
+        fill()
+        left = max(total, len(self.trials)) - len(self.errors)
+        follow(runner, self.queue, left, record, self.display)
+
+    def best(self) -> tuple[int, dict[str, Any]]:
+        if not self.study.get_trials(states=[TrialState.COMPLETE]):
+            raise RunError(f"every trial failed. The first: {cause(self.errors[0])}")
+        return self.study.best_trial.number, self._settings(self.study.best_trial.number)
+
+    def table(self) -> list[dict[str, Any]]:
+        rows = []
+        for number, trial in enumerate(self.trials):
+            scores, error = self.scores.get(number, {}), cause(self.errors.get(number))
+            row = {"trial": number, "state": "failed" if error else trial.state.name.lower()}
+            row |= {"score": scores.get("score"), **self._settings(number)}
+            row |= {key: scores[key] for key in ("horizon", "failed_episodes") if key in scores}
+            rows.append(row | {"error": error or None})
+        return rows
+
+    def _ask(self) -> int:
+        # The liar keeps it away from trials under way, and from those that failed.
+        self.study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=RANDOM_TRIALS, seed=len(self.trials), constant_liar=True
         )
+        trial = self.study.ask(self.space)
+        trial.set_user_attr("settings", {k: self._setting(k, v) for k, v in trial.params.items()})
+        return trial.number
+
+    def _begin(self, number: int) -> None:
+        try:
+            job = self.maker.job(replace(self.base, settings=self._settings(number)))
+        except MarlError as error:  # these settings do not go together
+            self.errors[number] = str(error)
+            return self.display.say(f"Trial {number}: failed: {cause(str(error))}")
+        job = job.seeded(TRIAL_SEED + number)
+        path = (self.folder / "runs" / f"trial-{number}-{job.key}").absolute()
+        finished = self.study.get_trials(states=[TrialState.COMPLETE])
+        job = replace(job, path=path, prune=Pruner(finished, self.defaults["evaluations"]))
+        self.running[job.key] = number
+        if reason := job.set_aside_if_outdated():
+            self.display.say(reason)
+        if scores := job.stored_scores():
+            return self._end(Outcome(job, scores, None))
+        self.queue.append(job)
+
+    def _end(self, outcome: Outcome) -> None:
+        job, scores, error = outcome
+        number, text = self.running[job.key], news(outcome)
+        again = str(error).startswith(LOST) and number not in self.errors
+        self.errors[number] = error
+        if again:
+            self.queue.append(job)
+            return self.display.say(f"Trial {number}: {error}. Trying it again")
+        del self.running[job.key]
+        if scores:
+            self.scores[number] = scores
+            study = self.storage.get_study_id_from_name(self.study.study_name)
+            trial = self.storage.get_trial_id_from_study_id_trial_number(study, number)
+            for step, score in _curve(Folder(job.path).read_metrics()).items():
+                self.storage.set_trial_intermediate_value(trial, step, score)
+            if PRUNED in scores:
+                self.study.tell(number, state=TrialState.PRUNED)
+                text += ", pruned"
+            else:
+                self.study.tell(number, scores["score"])
+        chosen = assignments(self._settings(number)) or "the defaults"
+        self.display.say(f"Trial {number}: {text} ({chosen})")
+
+    def _settings(self, number: int) -> dict[str, Any]:
+        return dict(self.trials[number].user_attrs["settings"])
+
+    def _default(self, key: str) -> Any:
+        return self.defaults.get(key, self.defaults.get(bare(key)))
 
     def _setting(self, key: str, param: Any) -> Any:
         """Where the default is a schedule, the trial's has the same shape and peaks at `param`."""
         if isinstance(self.space[key], CategoricalDistribution):
             return json.loads(param)
-        if not isinstance(default := self.defaults[key], list) or not _peak(default):
+        if not isinstance(default := self._default(key), list) or not _peak(default):
             return param if isinstance(param, int) else _short(param)
         return [[progress, _short(value * param / _peak(default))] for progress, value in default]
 
-    def _default_params(self) -> dict[str, Any]:
-        """Those of the defaults that lie within the space."""
-        params = {}
-        for key, options in self.space.items():
-            default = self.defaults[key]
-            if isinstance(options, CategoricalDistribution):
-                if alike := [c for c in options.choices if json.loads(str(c)) == default]:
-                    params[key] = alike[0]
-            elif isinstance(options, IntDistribution | FloatDistribution):
-                value = _peak(default) if isinstance(default, list) else default
-                if isinstance(value, int | float) and options.low <= value <= options.high:
-                    params[key] = type(options.low)(value)
-        return params
+    def _default_param(self, key: str) -> Any:
+        default = self._default(key)
+        if isinstance(self.space[key], CategoricalDistribution):
+            return json.dumps(default)
+        return _peak(default) if isinstance(default, list) else default
 
 
-def median_bar(trials: Sequence[Trial]) -> list[tuple[float, float]]:
-    """The median stopping rule: by share of the budget, the finished trials' median score."""
-    curves = [np.array(t.curve).T for t in trials if t.state == "complete" and t.curve]
-    if len(curves) < BAR_TRIALS:
-        return []
-    medians = np.median([np.interp(BAR_SHARES, *curve) for curve in curves], axis=0)
-    return list(zip(BAR_SHARES.tolist(), medians.tolist(), strict=True))
+def _holds(distribution: Any, param: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return param in distribution.choices
+    kinds = int if isinstance(distribution, IntDistribution) else int | float
+    return (
+        distribution and isinstance(param, kinds) and distribution.low <= param <= distribution.high
+    )
+
+
+def _curve(rows: list[Row]) -> dict[int, float]:
+    return {step: row["score"] for step, row in enumerate(rows, 1) if "score" in row}
 
 
 def _distribution(where: str, options: Any) -> BaseDistribution:

@@ -12,6 +12,7 @@ from marl.evaluation.intervals import CONFIDENCE, Z, student
 from marl_envs.batch import Array
 
 IQM_VARIANCE = 1.195  # over that of the mean, for normal samples
+RESAMPLES = 10_000  # of the bootstrap across tasks
 ENOUGH_SEEDS = 5  # with fewer, the rank test can hardly tell two methods apart
 
 
@@ -50,9 +51,12 @@ def estimate(scores: Sequence[float]) -> Estimate:
     return Estimate(float(value), float(low), float(high), len(scores))
 
 
-def band(curves: Sequence[tuple[Array, Array]], points: int = 40) -> Band:
-    """`estimate` along the `(x, y)` curves of several seeds. One that ends early holds its end."""
-    x = np.linspace(max(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), points)
+def band(curves: Sequence[tuple[Array, Array]]) -> Band:
+    """`estimate` along the `(x, y)` curves of several seeds, at the points of the longest.
+
+    A curve that ends early holds its end.
+    """
+    x = np.asarray(max((x for x, _ in curves), key=lambda x: x[-1]), float)
     return Band(x, *_with_interval(np.array([np.interp(x, *curve) for curve in curves])))
 
 
@@ -91,6 +95,51 @@ def compare_all(scores: Mapping[str, Sequence[float]]) -> list[Comparison]:
         clear = chance.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE
         found.append(Comparison(a, b, chance, float(p), bool(clear)))
     return found
+
+
+def normalised(tasks: Sequence[Mapping[str, Sequence[float]]]) -> dict[str, list[Array]]:
+    """Each method's scores by task, from 0 for that task's lowest run to 1 for its highest.
+
+    A method that lacks a task is left out.
+    """
+    found: dict[str, list[Array]] = {m: [] for m in tasks[0] if all(m in task for task in tasks)}
+    for task in tasks if found else ():
+        runs = np.concatenate([task[method] for method in found])
+        for method, own in found.items():
+            own.append((np.array(task[method]) - runs.min()) / (np.ptp(runs) or 1))
+    return found
+
+
+def overall_iqm(tasks: Sequence[Array]) -> Estimate:
+    """Of the runs of all the tasks together."""
+    draws = np.concatenate(_resampled(tasks), axis=1)
+    value, low, high = map(float, _percentiles(iqm(draws, axis=1)))
+    return Estimate(value, low, high, min(map(len, tasks)))
+
+
+def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> Estimate:
+    """The probability that our run beats theirs, as a mean over the tasks. A tie counts as half."""
+    pairs = zip(_resampled(ours), _resampled(theirs, seed=1), strict=True)
+    signs = [np.sign(a[:, :, None] - b[:, None]).mean((1, 2)) for a, b in pairs]
+    value, low, high = map(float, _percentiles((np.mean(signs, axis=0) + 1) / 2))
+    return Estimate(value, low, high, min(map(len, [*ours, *theirs])))
+
+
+def profile(tasks: Sequence[Array], thresholds: Array) -> Band:
+    """The fraction of all the runs that score above each threshold."""
+    draws = np.concatenate(_resampled(tasks), axis=1)
+    return Band(thresholds, *_percentiles(np.stack([(draws > x).mean(1) for x in thresholds], 1)))
+
+
+def _resampled(tasks: Sequence[Array], seed: int = 0) -> list[Array]:
+    """The stratified bootstrap: `[1 + RESAMPLES, run]` for each task, with the real runs first."""
+    rng = np.random.default_rng(seed)
+    return [np.vstack([runs, rng.choice(runs, (RESAMPLES, len(runs)))]) for runs in tasks]
+
+
+def _percentiles(values: Array) -> tuple[Array, Array, Array]:
+    low, high = np.quantile(values[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+    return values[0], low, high
 
 
 def _with_interval(values: Array) -> tuple[Array, Array, Array]:

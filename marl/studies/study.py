@@ -3,26 +3,20 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from marl._utils.errors import MarlError, unknown
+from marl._utils.errors import MarlError
+from marl._utils.text import one_line
+from marl.evaluation.arena import Scores, Side
 from marl.storage.archive import DamagedError, write_table, write_text
-from marl.storage.config import check_format
 from marl.storage.folder import Folder
-from marl_envs.validation import first_problem
+from marl.storage.upgrade import FORMAT, upgrade
+from marl.studies.statistics import iqm
 
 RECORD = "study.json"
-Scores = dict[str, float]
-
-
-class Side(BaseModel):
-    """Teams that play the same role."""
-
-    name: str
-    teams: list[int]
-    agents: list[str]
+M = TypeVar("M", bound=BaseModel)
 
 
 class Task(BaseModel):
@@ -34,9 +28,7 @@ class Task(BaseModel):
     sides: list[Side]
     has_bot: bool
     reference: str | None  # the fixed opponent in final scores; None on a cooperative task
-    factory: str | None = None  # the name of an environment that has no import path
-    encoder: str | None  # the name of the user's class
-    files: dict[str, str]  # the digests of the user's files that make the environment
+    files: dict[str, str] = {}  # SHA-256 of its sources, in studies whose runs do not record them
 
 
 class Entry(BaseModel):
@@ -46,6 +38,7 @@ class Entry(BaseModel):
     method: str
     seed: int
     folder: str  # within the study's
+    trained: bool = True  # or it is a heuristic or a saved run
     scores: Scores | None = None
     error: str | None = None
 
@@ -66,9 +59,10 @@ class Study(BaseModel):
     """
 
     folder: Path = Field(exclude=True)
-    format: Literal[1] = 1
     command: str
     episodes: int
+    which: str  # the snapshot that was scored
+    curves: list[str] = []  # further columns of the metrics to plot
     tasks: list[Task]
     runs: list[Entry]
 
@@ -96,12 +90,7 @@ class Study(BaseModel):
         return [run.labels | row for run, folder in folders for row in folder.read_metrics()]
 
     def finished(self, task: str | None = None) -> dict[str, list[Entry]]:
-        """The finished runs of each method. `task` may be left out if there is only one."""
-        names = [known.name for known in self.tasks]
-        if task is None and len(names) > 1:
-            raise MarlError(f"this study has several targets: name one of {', '.join(names)}")
-        if task is not None and task not in names:
-            raise unknown("target", task, names)
+        """The finished runs of each method, in one task or in all."""
         runs = [run for run in self.runs if task in (None, run.task)]
         found: dict[str, list[Entry]] = {run.method: [] for run in runs}
         for run in runs:
@@ -117,18 +106,12 @@ class Study(BaseModel):
         }
         return {method: values for method, values in found.items() if values}
 
-    def ranking(self, task: str | None = None, measure: str = "score") -> list[str]:
-        """The methods by interquartile mean, highest first."""
-        from marl.studies.statistics import iqm  # SciPy is slow to import, and workers need none
-
-        scores = self.scores(task, measure)
-        return sorted(scores, key=lambda method: -float(iqm(scores[method])))
+    def ranked(self, task: str | None = None, measure: str = "score") -> dict[str, list[float]]:
+        """`scores`, with the highest interquartile mean first."""
+        return dict(sorted(self.scores(task, measure).items(), key=lambda row: -iqm(row[1])))
 
     def save(self) -> None:
-        write_text(self.folder / RECORD, self.model_dump_json(indent=2) + "\n")
-        self.save_scores()
-
-    def save_scores(self) -> None:
+        write_record(self.folder / RECORD, self)
         write_table(self.folder / "scores.csv", self.table)
 
 
@@ -137,17 +120,22 @@ def read_study(folder: str | PathLike[str]) -> Study:
     if not path.is_file():
         what = f"has no {RECORD}" if path.parent.exists() else "does not exist"
         raise MarlError(f"{path.parent} is not a folder made by marl compare: it {what}")
+    return read_record(path, Study)
+
+
+def read_record(path: Path, model: type[M]) -> M:
     try:
-        data = json.loads(path.read_bytes())
-        check_format(data["format"])
-        return Study.model_validate(data | {"folder": path.parent})
+        return model.model_validate(
+            upgrade(json.loads(path.read_bytes())) | {"folder": path.parent}
+        )
     except MarlError as error:
         raise MarlError(f"{path}: {error}") from None
-    except ValidationError as error:
-        reason = str(first_problem(error))
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        reason = str(error)
-    raise DamagedError(f"{path} is damaged ({reason}): run the same marl compare again")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged ({one_line(error, 200)})") from None
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_text(path, json.dumps({"format": FORMAT} | record.model_dump(), indent=2) + "\n")
 
 
 def cause(error: str | None) -> str:

@@ -8,27 +8,26 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from marl._utils import user_code
 from marl._utils.errors import MarlError, RunError, readable_warnings
 from marl._utils.processes import Parent
-from marl.adapters.importing import load_file
+from marl.adapters import behaviour
 from marl.adapters.spec import EnvSpec
 from marl.config.plan import installed_versions
 from marl.config.request import Request
-from marl.evaluation.loaded import LoadedRun
+from marl.evaluation.arena import Scores, open_arena
+from marl.evaluation.loaded import LoadedRun, episode_limit
+from marl.settings.run import RunSettings
 from marl.storage.folder import Folder, Row
-from marl.studies.arena import open_arena
-from marl.studies.files import check_unchanged
-from marl.studies.job import PRUNED, Job, read_receipt, write_receipt
+from marl.storage.trust import trusting
+from marl.studies.job import LOST, PRUNED, Job, read_result
 from marl.training.api import resume, start
 from marl.training.display import Display
 from marl.training.stopping import Stopped
 
 
 def serve(parent: Parent) -> None:
-    """Receives a folder and a job, and answers with its error or with None."""
+    """Answers each job with its scores and its error, one of which is None."""
 
     def stop_with_parent() -> None:
         """The pipe closes when the study ends, however it ends. A run then saves itself."""
@@ -44,67 +43,63 @@ def serve(parent: Parent) -> None:
         threading.Thread(target=stop_with_parent, daemon=True).start()
         try:
             while not parent.closed.is_set():
-                path, job = parent.receive()
-                parent.send(_attempt(Job.model_validate(job), path))
+                parent.send(attempt(parent.receive()))
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _attempt(job: Job, path: Path) -> str | None:
+def attempt(job: Job) -> tuple[Scores | None, str | None]:
     try:
-        perform(job, path)
+        with trusting(True):  # the process that made the job has already run this code
+            return _perform(job), None
     except (MarlError, RunError) as error:
-        return str(error)
+        return None, str(error)
     except KeyboardInterrupt:
-        return "a signal stopped it"
+        return None, f"{LOST} by a signal"
     except Exception:
-        return traceback.format_exc().rstrip()
+        return None, traceback.format_exc().rstrip()
     finally:
         sys.stdout.flush()
-    return None
 
 
-def perform(job: Job, path: Path) -> None:
-    """Does whatever the run still lacks: its start, the rest of its training, or its scores."""
-    _load_code(job)
-    folder, config, pruner = Folder(path), job.config, Pruner(job, Folder(path).read_metrics())
-    factory, encoder = (user_code.resolve(n) if n else None for n in (job.factory, job.encoder))
-    if not folder.config.exists():
-        env_spec = EnvSpec(config.env, config.env_args, config.env_root, factory)
+def _perform(job: Job) -> Scores:
+    """Does whatever the run still lacks: its start, the rest of its training, and its scores."""
+    env_spec, folder, config = _load(job), Folder(job.path), job.config
+    rows, result = folder.read_metrics(), read_result(job.path)
+    pruned = bool(result and PRUNED in result.scores)
+
+    def prune(row: Row) -> dict[str, bool]:
+        nonlocal pruned
+        rows.append(row)
+        pruned = bool(job.prune and job.prune(rows))
+        return {"stop": pruned}
+
+    if not job.player and not folder.config.exists():
         complete = config.model_copy(update={"versions": installed_versions()})  # this machine's
-        request = Request(path.name, env_spec, complete, encoder=encoder)
-        start(request, path, Display(quiet=True), pruner)
-    elif not read_receipt(path):
-        resume(path, env=factory, encoder=encoder, callbacks=pruner, quiet=True)
+        start(Request(job.path.name, env_spec, complete), job.path, Display(quiet=True), prune)
+    elif not job.player and not result:
+        resume(job.path, callbacks=prune, quiet=True)
 
-    loaded = LoadedRun.open(path, env=factory, encoder=encoder)
-    with open_arena(loaded, job.episodes) as arena:
-        scores = arena.final_scores(loaded.snapshot, job.reference, config.seed)
-    write_receipt(job, path, scores | ({PRUNED: 1.0} if pruner.pruned else {}))
-    if not job.keep_checkpoint:
-        folder.checkpoint.unlink(missing_ok=True)
+    run = {key: value for key, value in config.settings.items() if key in RunSettings.model_fields}
+    with open_arena(env_spec, episode_limit(RunSettings(**run)), job.scoring.episodes) as arena:
+        player = job.player or arena.enter(LoadedRun.open(job.path, job.scoring.which))
+        scores = arena.final_scores(player, job.scoring.reference, config.seed)
+    return scores | ({PRUNED: 1.0} if pruned else {})
 
 
-class Pruner:
-    """A callback that stops a run whose best score so far is below the job's `bar`."""
-
-    def __init__(self, job: Job, rows: list[Row]) -> None:
-        self.job, self.rows, self.pruned = job, rows, False
-
-    def __call__(self, row: Row) -> dict[str, bool]:
-        self.rows.append(row)
-        if self.job.bar and "score" in row:
-            share = self.job.config.share(int(row["steps"]), row["seconds"])
-            shares, scores = np.array(self.job.bar).T
-            bar = np.interp(share, shares, scores, left=-np.inf, right=-np.inf)
-            self.pruned = bool(max(row["score"] for row in self.rows) < bar)
-        return {"stop": self.pruned}
-
-
-def _load_code(job: Job) -> None:
-    check_unchanged(job.files)
+def _load(job: Job) -> EnvSpec:
+    """Runs the user's code, and checks that it gives the experiment that was asked for."""
+    for name, digest in job.files.items():
+        if user_code.digest(Path(name)) != digest:
+            raise MarlError(f"{name} has changed since the study began")
     sys.path += [root for root in job.roots if root not in sys.path]
-    if job.script:
-        load_file(Path(job.script))
-    if job.objects:
-        user_code.live.update(pickle.loads(job.objects))
+    config = job.config
+    env_spec = EnvSpec.of(config.env, config.env_args, config.script).for_run(config.settings)
+    pickle.loads(job.payload)
+    if job.check_behaviour and behaviour.differs(job.behaviour, behaviour.measure(env_spec)):
+        raise MarlError(
+            "the environment behaves differently in a new process. Either a file has changed "
+            "since it was loaded, or your program has changed a value in the environment's "
+            "module: pass that in env_args, or set it in a scenario script"
+        )
+    return env_spec

@@ -1,3 +1,4 @@
+import signal
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 import marl
-from marl.studies.compare import Method, compare
+from marl import compare
 from marl.studies.study import read_study
 from studies.helpers import LEARNER, SPREAD, TINY, exit_code, same_weights, wait_for
 
@@ -64,7 +65,7 @@ def test_a_cluster_gives_the_same_weights_even_when_a_worker_is_killed(cluster, 
     grid = {"seeds": 3, "steps": 400, "episodes": 8, "settings": TINY, "report": False}
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill_in_mid_run)
-        methods = [Method(algo, algo) for algo in ("maddpg", "ddpg")]
+        methods = ["maddpg", "ddpg"]
         study = compare("spread", methods, cluster=address, out=tmp_path, **grid)
     assert read_study(tmp_path).runs == study.runs == spread.runs
     for run in study.runs:
@@ -81,26 +82,21 @@ def test_a_cluster_gives_the_same_weights_even_when_a_worker_is_killed(cluster, 
 
 
 @needs_dask
-def test_a_users_files_travel_and_the_run_comes_home(
-    cluster, bid, bidding, worker, tmp_path, monkeypatch
-):
+def test_a_users_files_travel_and_the_run_comes_home(cluster, bid, bidding, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("table.txt").write_text("3")
     rival = bidding.folder / bidding.runs[0].folder
-    methods = [Method("versus a run", {"left": "dqn", "right": rival})]
+    methods = {"left": "dqn", "right": rival}
     grid = {"seeds": 1, "steps": 80, "settings": TINY, "env_args": {"table": "table.txt"}}
     (away,) = compare(bid, methods, cluster=cluster[0], out="away", report=False, **grid).runs
-    (home,) = compare(bid, methods, jobs=worker, out="home", report=False, **grid).runs
+    (home,) = compare(bid, methods, out="home", report=False, **grid).runs
     assert away.error is None and away.scores["score"] == home.scores["score"]
     assert away.scores["stats/path_length"] > home.scores["stats/path_length"]  # it ran a copy
 
     there, here = Path("away", away.folder), Path("home", home.folder)
-    for name in (
-        "config.json",
-        "best.safetensors",
-        *(f"players/{p.name}" for p in here.glob("players/*")),
-    ):
-        assert (there / name).read_bytes() == (here / name).read_bytes()
+    assert "marl-" not in (there / "config.json").read_text().replace("marl-suite", "")
+    assert same_weights(there, here)
+    assert [p.name for p in there.glob("players/*")] == [p.name for p in here.glob("players/*")]
     assert marl.evaluate(there, 4) == marl.evaluate(here, 4)
 
     # Other episodes send the finished run out again, to be scored but not trained.
@@ -136,7 +132,31 @@ def test_a_killed_client_leaves_nothing_on_the_workers(cluster, tmp_path):
         finally:
             client.kill()
     wait_for(lambda: not left(""), seconds=60)
-    assert not any(node.children() for node in alive.values())
+    wait_for(lambda: not any(node.children() for node in alive.values()), seconds=60)
+
+
+@needs_dask
+def test_ctrl_c_brings_an_unfinished_run_home(cluster, tmp_path):
+    address, nodes = cluster
+    words = ["compare", "spread", "--seeds", "3", "--seconds", "600", "--cluster", address]
+    words += ["--set", "evaluations=2000", "--set", "eval_episodes=2", "--out", "s"]
+    with psutil.Popen([sys.executable, "-m", "marl", *words], cwd=tmp_path) as client:
+        try:
+            wait_for(
+                lambda: any(
+                    list(home.glob("**/run/metrics.csv"))
+                    for home in nodes
+                    if nodes[home].poll() is None
+                )
+            )
+            client.send_signal(signal.SIGINT)
+            assert client.wait(120) == 130
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                client.kill()
+    run = next(tmp_path.glob("s/runs/*/checkpoint.safetensors")).parent
+    steps = marl.open_run(run).metrics[-1]["steps"]
+    assert marl.resume(run, seconds=2, quiet=True).metrics[-1]["steps"] >= steps > 0
 
 
 @needs_dask

@@ -6,15 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file
 
 import marl
-from marl.studies.compare import Method, compare
-from marl.studies.files import sources
-from marl.studies.local import Workers
-from marl.studies.options import sweep
-from marl.studies.report.summary import verdict
+from marl import compare
+from marl.studies.options import Method, combinations, list_methods
+from marl.studies.report.words import verdict
 from marl.studies.study import read_study
 from studies.helpers import (
     SPREAD,
@@ -45,7 +45,7 @@ def test_a_grid_gives_a_run_for_each_method_and_seed(spread, tmp_path):
 
 def test_the_last_lines_say_whom_the_best_method_clearly_beats():
     scores = {"a": [7, 8, 9, 10, 11], "b": [6, 7.5, 8.5, 9.5, 10.5], "c": [1, 2, 3, 4, 5]}
-    assert verdict(scores) == ["  a clearly beats c.", "  These seeds do not show that a beats b."]
+    assert verdict(scores) == ["a clearly beats c.", "These seeds do not show that a beats b."]
     assert verdict({"a": scores["a"]}) == []
 
 
@@ -62,7 +62,7 @@ def test_one_worker_process_serves_every_run(bidding):
     assert len(pids) == 1 and pids != {os.getpid()}
 
 
-def test_only_the_same_request_is_reused(bid, worker, tmp_path):
+def test_only_the_same_request_is_reused(bid, tmp_path):
     table, script, out = tmp_path / "table.txt", tmp_path / "my_bid.py", tmp_path / "out"
     table.write_text("1")
     script.write_text(
@@ -70,7 +70,7 @@ def test_only_the_same_request_is_reused(bid, worker, tmp_path):
     )
 
     def folder(target=script, method="a", **changes):
-        study = compare(target, [Method(method)], jobs=worker, out=out, **QUICK | changes)
+        study = compare(target, methods={method: None}, out=out, **QUICK | changes)
         (run,) = read_study(out).runs  # those that left the grid are not in it
         assert run.scores and not study.failed
         return out / run.folder
@@ -87,30 +87,16 @@ def test_only_the_same_request_is_reused(bid, worker, tmp_path):
     assert len({first, *others, folder()}) == 5 == len(list(out.glob("runs/*")))
 
 
-def test_a_run_that_was_extended_by_hand_is_set_aside(bid, worker, tmp_path):
-    run = tmp_path / compare(bid, jobs=worker, out=tmp_path, **QUICK).runs[0].folder
+def test_a_run_that_was_extended_by_hand_is_set_aside(bid, tmp_path):
+    run = tmp_path / compare(bid, out=tmp_path, **QUICK).runs[0].folder
     marl.resume(run, steps=80, quiet=True)
-    compare(bid, jobs=worker, out=tmp_path, keep_checkpoints=False, **QUICK)
+    compare(bid, out=tmp_path, keep_checkpoints=False, **QUICK)
     configs = sorted(tmp_path.glob("runs/*/config.json"))
     assert [json.loads(path.read_text())["steps"] for path in configs] == [40, 80]
     assert not list(run.glob("checkpoint*"))
 
 
-def test_a_packages_imports_are_followed(tmp_path):
-    files = {"pkg/__init__.py": "", "pkg/env.py": "from .deep import rules\nimport numpy"}
-    files |= {
-        "pkg/deep/rules.py": "def f():\n    from .. import maps",
-        "pkg/maps.py": "import pkg.env",
-    }
-    (tmp_path / "pkg/deep").mkdir(parents=True)
-    for name, text in (files | {"pkg/unused.py": ""}).items():
-        (tmp_path / name).write_text(text)
-    assert sources("pkg.env:make", str(tmp_path)) == {tmp_path / name for name in files}
-
-
-def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, worker, tmp_path, capsys, monkeypatch):
-    # The command is lent a worker that has already started, which saves seconds.
-    monkeypatch.setattr(Workers, "run", lambda _, jobs, run=Workers.run: run(worker, jobs))
+def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, tmp_path, capsys):
     bots = Path(bid.rpartition(":")[0]).with_name("bidders.py")
     words = ["compare", bid, "--seeds", 1, "--steps", 40, "--episodes", 4, "--out", tmp_path]
     for bot in ("raises", "dies", "timid"):
@@ -128,20 +114,7 @@ def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, worker, tmp_path, c
     assert "1 finished, 2 to train" in capsys.readouterr().out
 
 
-def test_an_edit_to_an_imported_file_trains_anew_with_the_new_code(bid, worker, tmp_path):
-    prize = Path(bid.rpartition(":")[0]).with_name("prize.py")
-    (old,) = compare(bid, jobs=worker, out=tmp_path, **QUICK).runs
-    prize.write_text("PRIZE = 0.0\n")
-    try:
-        (new,) = compare(bid, jobs=worker, out=tmp_path, **QUICK).runs
-    finally:
-        prize.write_text("PRIZE = 1\n")
-    assert old.folder != new.folder
-    assert old.scores["versus/left/return"] or old.scores["versus/right/return"]
-    assert new.scores["versus/left/return"] == new.scores["versus/right/return"] == 0
-
-
-def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tmp_path):
+def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(tmp_path):
     call = QUICK | {
         "steps": 2400,
         "settings": TINY | {"evaluations": 20},
@@ -150,7 +123,7 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tm
     script = (
         tmp_path / "unguarded.py"
     )  # a worker that imported it again would find the study locked
-    script.write_text(f"from marl.studies.compare import compare\ncompare('spread', **{call!r})")
+    script.write_text(f"from marl import compare\ncompare('spread', **{call!r})")
     with psutil.Popen(
         [sys.executable, script], start_new_session=True, stderr=subprocess.DEVNULL
     ) as process:
@@ -167,7 +140,7 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tm
     assert read_study(tmp_path / "s").runs[0].scores is None
 
     begun = metrics.read_text()
-    (run,) = compare("spread", jobs=worker, **call).runs
+    (run,) = compare("spread", **call).runs
     assert run.scores and metrics.parent.match(run.folder)
     assert (
         metrics.read_text().splitlines()[1].split(",")[:2] == begun.splitlines()[1].split(",")[:2]
@@ -179,11 +152,31 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(worker, tm
 
 
 def test_a_sweep_is_every_combination():
-    methods = sweep(["dqn", "ddpg"], {"gamma": [0.9], "hidden": [[8], [8, 8]]})
-    assert len(methods) == 4
+    sweep = combinations({"gamma": [0.9], "hidden": [[8], [8, 8]]}, None)
+    methods = list_methods(["dqn", "ddpg"], {"Bot": "scripted"}, sweep)
+    assert len(methods) == 5 and methods[4] == Method("Bot", "scripted")
     assert methods[3] == Method(
         "ddpg gamma=0.9 hidden=[8,8]", "ddpg", {"gamma": 0.9, "hidden": [8, 8]}
     )
+
+
+def test_an_upgrade_trains_again_and_keeps_the_old_runs(bid, tmp_path, monkeypatch):
+    (old,) = compare(bid, out=tmp_path, **QUICK).runs
+    monkeypatch.setattr("marl.studies.layout._versions", lambda: ["later"])
+    (new,) = compare(bid, out=tmp_path, **QUICK).runs
+    assert new.scores and new.folder != old.folder and (tmp_path / old.folder).exists()
+
+
+def test_the_last_snapshot_can_be_scored_without_training_again(spread, tmp_path):
+    out = shutil.copytree(spread.folder, tmp_path / "copy")
+    call = {"steps": 400, "settings": TINY, "episodes": 8, "seeds": 3, "report": False}
+    study = compare("spread", ["maddpg", "ddpg"], which="last", out=out, **call)
+    assert study.metrics == spread.metrics
+    for now, before in zip(study.runs, spread.runs, strict=True):
+        best, last = (load_file(out / now.folder / f"{w}.safetensors") for w in ("best", "last"))
+        same = all(np.array_equal(best[key], last[key]) for key in best)
+        assert (now.scores == before.scores) == same
+    assert study.scores() != spread.scores()
 
 
 @pytest.mark.parametrize(
@@ -202,6 +195,11 @@ def test_a_sweep_is_every_combination():
         ("spread --sweep gamma=[0.9] --set gamma=0.8", "both"),
         ("spread" + "".join(f" --sweep k{n}=[1,2,3,4,5]" for n in range(30)), "10,000"),
         ("spread tag --seeds 9000", "18,000 runs"),
+        ("spread --env-sweep N=[2,3] --env-arg N=4", "both"),
+        ("spread --env-sweep n=[2,3]", "'n'"),
+        ("spread --methods missing.py", "no file"),
+        ("spread --algo marl/tag-v0", "agent"),
+        ("spread --which worst", "which="),
         ("spread --seeds 0", "seeds=0"),
         ("spread --first-seed -1", "seed=-1"),
         ("spread --episodes 0", "episodes=0"),
@@ -223,3 +221,18 @@ def test_a_folder_of_other_things_is_refused(tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(marl.MarlError, match="neither a study nor an empty folder"):
         compare("spread", out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"methods": {"Ours": {"algo": "dqn", "setings": {}}}}, "try settings"),
+        ({"methods": {"Bot": {"algo": "scripted", "settings": {"lr": 1}}}}, "takes no settings"),
+        ({"methods": {"Ours": {"settings": {"lr": 1}}}, "sweep": {"lr": [2]}}, "both swept"),
+        ({"methods": ["dqn"]}, "methods should be"),
+        ({"seed": 3}, "try seeds"),
+    ],
+)
+def test_bad_methods_and_arguments_are_refused(call, message, tmp_path):
+    with pytest.raises(marl.MarlError, match=message):
+        compare("spread", out=tmp_path, **call)

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from hypothesis.strategies import sampled_from
 
 import marl
-from marl.studies.ratings import describe_ratings, fit, rate
+from marl.evaluation.ratings import describe_ratings, fit, rate
 from marl_envs.tennis.env import Tennis
 from studies.helpers import TINY
 

@@ -10,12 +10,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from marl.studies.compare import Method, compare
+from marl import compare
 from marl.studies.report.page import write_report
 from marl.studies.statistics import iqm
 from marl.studies.study import read_study
+from marl.training.display import Display
 from studies.helpers import MARKUP, TINY, exit_code, written
 
+QUIET = Display(quiet=True)
 CHROMIUM = shutil.which("chromium")
 PHONE_PLOT = 'srcset="data:image/svg\\+xml;base64,(.*?)"'
 # What the page, or a table in it, is wider than its place by.
@@ -36,7 +38,7 @@ def summary(study):
 
 def test_the_page_holds_everything_and_fetches_nothing(spread):
     page = (spread.folder / "report.html").read_text()
-    for words in ("Too few seeds", "random play", "the bot", "stats/collisions", "batch_size"):
+    for words in ("Too few seeds", "random play", "the bot", "stats/collisions", "400 steps"):
         assert words in page
     assert page.count("<video") == page.count("<img") == 2 and len(page) < 400_000
     assert all(
@@ -54,7 +56,14 @@ def test_the_figures_are_those_of_the_runs(spread):
         scores = [float(row["score"]) for row in csv.DictReader(file) if row["method"] == "ddpg"]
     assert found["estimates"]["score"]["ddpg"]["value"] == pytest.approx(iqm(scores))
     assert found["references"]["scripted"]["score"] > found["references"]["random"]["score"] + 5
-    assert not found["cross_play"] and not found["notes"]
+    assert not found["notes"]
+
+
+def test_a_cooperative_report_has_every_seed_with_every_other(spread):
+    table = summary(spread)["cross_play"]["ddpg"]
+    assert list(table) == list(table["seed 1"]) == ["seed 0", "seed 1", "seed 2"]
+    assert len({cell["value"] for row in table.values() for cell in row.values()}) == 9
+    assert "with seed 2" in (spread.folder / "report.html").read_text()
 
 
 def test_the_command_on_the_page_names_the_same_runs(spread, tmp_path):
@@ -66,7 +75,7 @@ def test_the_command_on_the_page_names_the_same_runs(spread, tmp_path):
 
 def test_competitors_are_scored_against_a_fixed_player_and_each_other(bidding):
     found = summary(bidding)
-    assert bidding.ranking() == ["keen", MARKUP]
+    assert list(bidding.ranked()) == ["keen", MARKUP]
     for side, other in (("left", "right"), ("right", "left")):
         # The top bid beats two of random play's three, and never loses.
         assert found["estimates"][f"versus/{side}/return"]["keen"]["value"] == pytest.approx(
@@ -92,10 +101,11 @@ def test_names_stay_text(bidding):
     )
 
 
-def test_a_run_with_an_opponent_has_a_curve_of_its_win_rate(worker, tmp_path):
+def test_a_run_with_an_opponent_has_a_curve_of_its_win_rate(tmp_path):
     grid = {"seeds": 1, "steps": 40, "episodes": 4, "env_args": {"competitive": True}}
-    methods = [Method("only", "ddpg", TINY | {"opponent": "scripted"})]
-    study = compare("marl/tennis-v0", methods, jobs=worker, out=tmp_path, clips=False, **grid)
+    settings = TINY | {"opponent": "scripted"}
+    study = compare("marl/tennis-v0", "ddpg", settings=settings, out=tmp_path, report=False, **grid)
+    write_report(study, QUIET, clips=False)
     (scores,) = (run.scores for run in study.runs)
     assert [scores[key] for key in scores if key.endswith("/win_rate")] == [scores["score"]]
     assert "win rate against the bot" in next(tmp_path.glob("plots/*-curves-1.svg")).read_text()
@@ -109,9 +119,9 @@ def test_eleven_methods_are_all_plotted_and_fit_a_phone(spread, tmp_path):
         for m in range(11)
         for s in range(5)
     ]
-    spread.model_copy(update={"folder": out, "runs": runs}).save()
-    page = write_report(out, clips=False).read_text()
-    assert "It clearly beats m8, m7," in page and "do not show that it beats m9." in page
+    write_report(spread.model_copy(update={"folder": out, "runs": runs}), QUIET, clips=False)
+    page = (out / "report.html").read_text()
+    assert "m10 clearly beats m8, m7," in page and "do not show that m10 beats m9." in page
     narrow = [ElementTree.fromstring(b64decode(svg)) for svg in re.findall(PHONE_PLOT, page)]
     assert len(narrow) == 3  # the scores, all curves together, and a band for each
     for svg in narrow:
@@ -124,8 +134,8 @@ def test_eleven_methods_are_all_plotted_and_fit_a_phone(spread, tmp_path):
 
 def test_a_study_in_which_nothing_finished_has_a_report(spread, tmp_path):
     runs = [run.model_copy(update={"scores": None, "error": "no luck"}) for run in spread.runs]
-    spread.model_copy(update={"folder": tmp_path, "runs": runs}).save()
-    page = write_report(tmp_path).read_text()
+    write_report(spread.model_copy(update={"folder": tmp_path, "runs": runs}), QUIET)
+    page = (tmp_path / "report.html").read_text()
     assert "6 runs failed" in page and "No run has finished" in page
 
 

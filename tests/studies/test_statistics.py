@@ -11,7 +11,11 @@ from marl.studies.statistics import (
     chance_of_beating,
     compare_all,
     estimate,
+    improvement,
     iqm,
+    normalised,
+    overall_iqm,
+    profile,
 )
 
 scores = st.lists(st.integers(-3, 3), min_size=1, max_size=7)
@@ -83,7 +87,29 @@ def test_equal_methods_are_not_told_apart():
 
 
 def test_a_band_lines_up_curves_that_were_evaluated_at_different_times():
-    found = band([([0, 4], [0, 4]), ([1, 2, 3], [3, 4, 5])], points=4)
-    assert found.x.tolist() == [1, 2, 3, 4]
+    found = band([([1, 2, 3, 4], [1, 2, 3, 4]), ([1, 2, 3], [3, 4, 5])])
+    assert found.x.tolist() == [1, 2, 3, 4]  # where the longest run was evaluated
     assert found.middle.tolist() == [2, 3, 4, 4.5]
     assert found.high - found.middle == pytest.approx([12.706, 12.706, 12.706, 6.353], abs=1e-3)
+
+
+def test_the_statistics_across_tasks_are_those_of_rliable():
+    # The expected values are from rliable 1.2.0. Its bootstrap draws other samples.
+    ours = np.array(
+        [[0.9, 0.7, 1, 0.65, 0.8], [0.2, 0.35, 0.1, 0.5, 0.3], [0.55, 0.6, 0.8, 0.45, 1]]
+    )
+    theirs = np.array([[0.5, 0.7, 0, 0.4, 0.6], [0, 0.4, 1, 0.15, 0.25], [0.6, 0.3, 0.2, 0, 0.5]])
+    assert overall_iqm(ours).value == pytest.approx(0.6)
+    assert overall_iqm(ours)[1:3] == pytest.approx((0.5222, 0.7056), abs=0.006)
+    assert improvement(ours, theirs).value == pytest.approx(0.773333)
+    assert improvement(ours, theirs)[1:3] == pytest.approx((0.6067, 0.92), abs=0.014)
+    fifteenths = np.array(profile(ours, np.array([0.25, 0.5, 0.75]))[1:]) * 15
+    assert fifteenths == pytest.approx(np.array([[13, 9, 5], [11, 7, 2], [15, 10, 8]]))
+
+
+def test_each_task_is_normalised_by_its_own_runs():
+    found = normalised([{"a": [-10, 0], "b": [10], "c": [99]}, {"a": [7, 7], "b": [7]}])
+    assert {m: [list(t) for t in own] for m, own in found.items()} == {
+        "a": [[0, 0.5], [0, 0]],
+        "b": [[1], [0]],
+    }

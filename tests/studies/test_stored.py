@@ -31,15 +31,15 @@ def test_a_stored_study_opens_whole_and_reports_again(stored):
     assert found["estimates"]["score"]["tuned"]["value"] == -4.880959965288639
 
 
-def test_a_stored_study_continues_and_keeps_its_runs(stored, worker):
+def test_a_stored_study_continues_and_keeps_its_runs(stored):
     out, before = stored / "study", written(stored / "study")
-    study = marl.compare("marl/spread-v0", "dqn", seeds=3, out=out, report=False, **CALL, jobs=1)
+    study = marl.compare("marl/spread-v0", "dqn", seeds=3, out=out, report=False, **CALL)
     assert len(study.scores()["dqn"]) == 3 and before.items() <= written(out).items()
 
 
-def test_a_stored_search_continues_with_its_trials(stored, worker):
+def test_a_stored_search_continues_with_its_trials(stored):
     out, before = stored / "search", written(stored / "search")
-    tuning = marl.tune("marl/spread-v0", "dqn", trials=4, seeds=1, out=out, **CALL, jobs=1)
+    tuning = marl.tune("marl/spread-v0", "dqn", trials=4, seeds=1, out=out, **CALL)
     assert [row["state"] for row in tuning.table] == ["complete"] * 4
     assert [row["tau"] for row in tuning.table[1:3]] == [0.0106, 0.00821]
     assert before.items() <= written(out).items()

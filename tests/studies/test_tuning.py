@@ -1,19 +1,38 @@
+import shutil
+import subprocess
+import sys
+
 import pandas
 import pytest
-from optuna.distributions import FloatDistribution
+from optuna.trial import create_trial
 
 import marl
 import toys
 from marl.storage.config import Config
-from marl.studies.search import Search, search_space
-from marl.studies.trials import Trial
-from marl.studies.tuning import _judge
-from marl.studies.worker import Pruner
+from marl.studies.job import LOST, Outcome
+from marl.studies.local import Workers
+from marl.studies.search import Pruner, search_space
+from marl.studies.tuning import judge
 from studies.helpers import LEARNER, TINY, exit_code, written
 
 POOR = """
 from marl import Scenario
 scenario = Scenario({env!r}, algo={algo!r}, steps=400, settings={settings!r})
+"""
+CAPPED = """
+import gymnasium
+
+PAY = 1
+
+
+def make(cap):
+    env = gymnasium.make("CartPole-v1", max_episode_steps=1)
+    return gymnasium.wrappers.TransformReward(env, lambda _: min(PAY, cap))
+"""
+FIRST = """
+import capped, marl
+capped.PAY *= 9
+scenario = marl.Scenario(capped.make, env_args={"cap": float("inf")})
 """
 SPACE = """
     @classmethod
@@ -22,16 +41,16 @@ SPACE = """
 """
 
 
-def test_tuning_mends_poor_settings_resumes_and_writes_a_scenario(tmp_path, worker, capsys):
+def test_tuning_mends_poor_settings_resumes_and_writes_a_scenario(tmp_path, capsys):
     (tmp_path / "searched.py").write_text(LEARNER.format(mark=1) + SPACE)
     settings = TINY | {"lr": 0, "competitive": False, "evaluations": 4}
     names = {"env": f"{toys.__file__}:Quiz", "algo": f"{tmp_path}/searched.py:Marked"}
     (poor := tmp_path / "poor.py").write_text(POOR.format(settings=settings, **names))
-    call = {"settings": {"batch_size": 16}, "episodes": 30, "jobs": worker, "out": tmp_path / "t"}
+    call = {"settings": {"batch_size": 16}, "episodes": 30, "out": tmp_path / "t"}
 
     first = marl.tune(poor, trials=2, seeds=1, **call)
     out = capsys.readouterr().out
-    assert not first.better and "It takes 5 finished seeds" in out and "on a new seed" in out
+    assert not first.better and "It takes 5 finished seeds" in out
     before = written(first.folder)
     found = marl.tune(poor, trials=6, **call)
     assert before.items() < written(found.folder).items()
@@ -47,42 +66,86 @@ def test_tuning_mends_poor_settings_resumes_and_writes_a_scenario(tmp_path, work
         marl.tune(poor, steps=500, **call)
 
 
-def test_the_search_closes_in_and_keeps_the_shape_of_a_schedule():
-    search, trials = (
-        Search({"lr": FloatDistribution(1e-6, 1, log=True)}, {"lr": [[0, 1], [1, 0.1]]}),
-        [],
-    )
-    for _ in range(30):
-        trial = search.next_trial(trials)
-        trial.state, trial.score = (
-            "complete",
-            -max(trial.params["lr"] / 1e-3, 1e-3 / trial.params["lr"]),
-        )
-        trials.append(trial)
-    assert (trials[0].params, trials[0].settings) == ({"lr": 1}, {})
-    assert sorted(trial.score for trial in trials[-11:])[5] > -10  # at random, it would be -32
-    (_, start), (_, end) = trials[-1].settings["lr"]
-    assert (start, end) == pytest.approx([trials[-1].params["lr"], start / 10], rel=0.01)
+class Pretend(Workers):
+    """24 slots that train nothing. The best rate is 0.01, and `lost` has trials to cut off."""
+
+    def __init__(self, lost=()):
+        super().__init__(24)
+        self.lost, self.ended_before = list(lost), {}
+
+    def run(self, queue):
+        busy, ended = [], 0
+        while busy or queue:
+            while queue:
+                busy.append(queue.popleft())
+                self.ended_before.setdefault(busy[-1].config.seed % 1000, ended)
+            job, ended = busy.pop(0), ended + 1
+            if (number := job.config.seed - 10**6) in self.lost:
+                self.lost.remove(number)
+                yield [Outcome(job, None, LOST)]
+            else:
+                lr = job.config.settings["lr"][0][1]
+                yield [Outcome(job, {"score": -max(lr / 0.01, 0.01 / lr)}, None)]
+
+
+@pytest.fixture
+def pretend(tmp_path, monkeypatch):
+    space = classmethod(lambda _: {"lr": (1e-6, 1.0)})
+    monkeypatch.setattr(marl.algorithms.DQN, "search_space", space)
+
+    def tune(runner, trials):
+        monkeypatch.setattr("marl.studies.compare.Workers", lambda _: runner)
+        call = {"steps": 1000, "seeds": 1, "out": tmp_path, "quiet": True}
+        return marl.tune("marl/spread-v0", "dqn", trials=trials, **call)
+
+    return tune
+
+
+def test_a_search_with_many_jobs_still_learns_and_keeps_the_shape_of_a_schedule(pretend):
+    table = pretend(runner := Pretend(), 30).table
+    assert all(runner.ended_before[number] >= 8 for number in range(8, 30))
+    assert sorted(row["score"] for row in table[-11:])[5] > -10  # at random, it would be -32
+    ratios = [row["lr"][-1][1] / row["lr"][0][1] for row in table[1:]]
+    assert "lr" not in table[0] and ratios == pytest.approx([ratios[0]] * 29, rel=0.02)
+
+
+def test_a_killed_trial_is_tried_again_at_once_and_by_the_next_call(pretend):
+    first = pretend(Pretend(lost=[1, 2, 2]), 3).table
+    assert [row["state"] for row in first] == ["complete", "complete", "failed"]
+    second = pretend(runner := Pretend(), 3).table
+    assert second[2]["state"] == "complete" and second[2]["lr"] == first[2]["lr"]
+    assert 1 not in runner.ended_before
+
+
+def test_an_edited_script_is_kept(pretend):
+    script = pretend(Pretend(), 2).script
+    assert pretend(Pretend(), 3).script == script
+    script.write_text("# mine")
+    assert pretend(Pretend(), 3).script.name == "tuned_2.py" and script.read_text() == "# mine"
+
+
+def test_the_script_moves_with_its_project_and_holds_any_value(tmp_path):
+    (project := tmp_path / "here").mkdir()
+    (project / "capped.py").write_text(CAPPED)
+    (project / "first.py").write_text(FIRST)
+    call = {"steps": 40, "settings": TINY, "episodes": 2, "out": project / "search"}
+    script = marl.tune(project / "first.py", "dqn", trials=1, seeds=1, **call).script
+    assert str(tmp_path) not in script.read_text()
+    moved = shutil.move(project, tmp_path / "there")
+    subprocess.run([sys.executable, moved / "search/tuned.py", "--out", tmp_path / "r"], check=True)
+    assert marl.open_run(tmp_path / "r").metrics[-1]["mean_return"] == 9
 
 
 def test_a_trial_below_the_median_is_pruned_but_not_at_its_start_or_end():
     done = [
-        Trial(
-            number=n, params={}, settings={}, state="complete", score=n, curve=[(0, 0), (1, 2 * n)]
-        )
-        for n in range(5)
+        create_trial(value=n, intermediate_values=dict.fromkeys(range(11), n)) for n in range(5)
     ]
-    bar = Search({}, {}).next_trial(done).bar
-    job = type("Job", (), {"bar": bar, "config": Config(env="", steps=100)})
 
-    def pruned(*rows):
-        pruner = Pruner(job, [])
-        return [pruner({"steps": at, "seconds": 0, "score": score})["stop"] for at, score in rows][
-            -1
-        ]
+    def pruned(*scores):
+        return Pruner(done, evaluations=10)([{"score": score} for score in scores])
 
-    assert pruned((50, 1.9)) and not pruned((50, 2.1))
-    assert not any([pruned((10, -9)), pruned((95, -9)), pruned((20, 3), (50, 0))])
+    assert pruned(*[1.9] * 5) and not pruned(*[2.1] * 5)
+    assert not any([pruned(-9, -9), pruned(*[-9] * 9), pruned(3, 0, 0, 0, 0)])
 
 
 @pytest.mark.parametrize(
@@ -91,7 +154,7 @@ def test_a_trial_below_the_median_is_pruned_but_not_at_its_start_or_end():
 )
 def test_the_verdict_is_honest(tuned, better, words):
     scores = {"tuned": [tuned + n for n in range(5)], "defaults": list(range(5))}
-    found = _judge(scores, Trial(number=1, params={}, settings={"lr": 1}), ["defaults"])
+    found = judge(scores, True, ["defaults"])
     assert found[0] == better and words in found[1]
 
 

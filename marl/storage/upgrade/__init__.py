@@ -7,6 +7,7 @@ from marl._utils.errors import MarlError
 from marl.storage.upgrade.checkpoint import upgrade_checkpoint
 from marl.storage.upgrade.config import upgrade_config
 from marl.storage.upgrade.snapshot import upgrade_snapshot
+from marl.storage.upgrade.study import upgrade_search, upgrade_study
 
 FORMAT = 3
 Tree = dict[str, Any]
@@ -14,6 +15,8 @@ Tree = dict[str, Any]
 UPGRADES: dict[str, Callable[[Tree, int], None]] = {
     "loop": upgrade_checkpoint,
     "groups": upgrade_snapshot,
+    "runs": upgrade_study,
+    "trials": upgrade_search,
     "settings": upgrade_config,
 }
 

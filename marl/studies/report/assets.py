@@ -1,102 +1,105 @@
 """What a report needs the environment for: reference scores, cross-play and clips.
 
-Each is kept in the study's `.cache`, under the digest of all that it depends on.
+Each is kept in the study's `.cache`, under the checksum of all that it depends on.
 """
 
+import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from marl._utils import user_code
+from marl._utils.errors import MarlError
 from marl._utils.runtime import torch_threads
+from marl.adapters import behaviour
 from marl.adapters.batches import open_batch
-from marl.evaluation.loaded import LoadedRun
+from marl.evaluation.arena import Arena, Scores, Side, mishaps, open_arena, score_of
+from marl.evaluation.episodes import seed_for
+from marl.evaluation.loaded import LoadedRun, changes_since
 from marl.evaluation.matches import Match
 from marl.storage.archive import replacing, write_text
-from marl.studies.arena import FINAL_SEED, Arena, open_arena
-from marl.studies.files import check_unchanged, digest
-from marl.studies.job import seal
-from marl.studies.study import Entry, Scores, Side, Study, Task
+from marl.studies.job import checksum, run_checksum
+from marl.studies.study import Entry, Study, Task
 from marl.viewer.encoding import shrunk
 
 CLIP_FRAMES = 150
+SEED = seed_for("final", 0)
 
 
 class ReportAssets:
-    def __init__(self, study: Study, task: Task, stack: ExitStack) -> None:
+    def __init__(self, study: Study, task: Task, first: Entry, stack: ExitStack) -> None:
         self.study, self.task, self.stack = study, task, stack
-        self.first = next(iter(study.finished(task.name).values()))[0]
-        self.cache = study.folder / ".cache"
-        self._opened: dict[str, LoadedRun] = {}
+        self.first = first
 
-    def references(self) -> dict[str, Scores]:
-        """The final scores that random play and the bot would get."""
-        players = ["random", "scripted"] if self.task.has_bot else ["random"]
-        found: dict[str, Scores] = self._remembered(
-            ["references", self.task.reference],
-            lambda: {name: self._arena.final_scores(name, self.task.reference) for name in players},
+    def reference(self, player: str) -> Scores:
+        """The final scores that random play or the bot would get."""
+        against = self.task.reference
+        return self._remembered(
+            [player, against], lambda: self._arena.final_scores(player, against)
         )
-        return found
 
-    def cross_play(self, side: Side, ours: Sequence[Entry], theirs: Sequence[Entry]) -> list[float]:
-        """The score of each of `ours` as `side`, with one of `theirs` in the other seats.
+    def cross_play(self, side: Side | None, run: Entry, rival: Entry) -> Scores:
+        """The score of `run` as `side` against `rival` or, with no side, as its teammate."""
 
-        Each meets the next seed, so that no run plays the partners that it was trained with.
-        """
+        def play() -> Scores:
+            ours, theirs = (self._arena.enter(self._open(entry)) for entry in (run, rival))
+            seats: Any = {"against": theirs, "teams": side.teams} if side else {"partner": theirs}
+            result = self._arena.play(ours, SEED, **seats).means()
+            return {"score": score_of(result)} | mishaps([result])
 
-        def play(run: Entry, rival: Entry) -> float:
-            players = (self._arena.enter(self._open(entry)) for entry in (run, rival))
-            return self._arena.duel(next(players), next(players), side.teams, FINAL_SEED).score
-
-        pairs = [(run, next((r for r in theirs if r.seed > run.seed), theirs[0])) for run in ours]
-        found: list[float] = self._remembered(
-            ["cross-play", side.name, [[self._seal(run) for run in pair] for pair in pairs]],
-            lambda: [play(*pair) for pair in pairs],
+        return self._remembered(
+            [side and side.name, self._checksum(run), self._checksum(rival)], play
         )
-        return found
 
     def clip(self, run: Entry) -> bytes:
         """A few seconds of the run in every seat, as a small MP4."""
-        path = self.cache / f"{digest([self._seal(run), run.method])}.mp4"
+        path = self._cached([self._checksum(run), run.method]).with_suffix(".mp4")
         if not path.exists():
             loaded = self._open(run)
             with TemporaryDirectory() as scratch, replacing(path) as partial:
-                with open_batch(loaded.env_spec, 1, render=True) as batch, torch_threads(1):
-                    match = Match(
-                        loaded.player_factory(batch), loaded.snapshot, run.method, FINAL_SEED
-                    )
+                with open_batch(self._env.env_spec, 1, render=True) as batch, torch_threads(1):
+                    match = Match(loaded.player_factory(batch), loaded.snapshot, run.method, SEED)
                     match.record(Path(scratch, "full.mp4"), CLIP_FRAMES)
                 partial.write_bytes(shrunk(Path(scratch, "full.mp4")))
         return path.read_bytes()
 
     @cached_property
+    def _env(self) -> LoadedRun:
+        """The first run, once it is known that its environment is the one that gave the scores."""
+        loaded = self._open(self.first)
+        assert loaded.config
+        changes = changes_since(loaded.config, behaviour.measure(loaded.env_spec))
+        for file in filter(Path.is_file, map(Path, self.task.files)):
+            if hashlib.sha256(file.read_bytes()).hexdigest() != self.task.files[str(file)]:
+                changes.append(f"{file} has changed")
+        if changes:
+            raise MarlError(f"since the runs were trained, {changes[0]}")
+        return loaded
+
+    @cached_property
     def _arena(self) -> Arena:
-        return self.stack.enter_context(open_arena(self._open(self.first), self.study.episodes))
+        turns = 1 if self.task.reference else sum(len(side.agents) for side in self.task.sides)
+        arena = open_arena(self._env.env_spec, self._env.limit, self.study.episodes, turns)
+        return self.stack.enter_context(arena)
 
     def _open(self, run: Entry) -> LoadedRun:
-        if not self._opened:
-            check_unchanged(self.task.files)
-        if run.folder not in self._opened:
-            names = self.task.factory, self.task.encoder
-            env, encoder = (user_code.resolve(name) if name else None for name in names)
-            self._opened[run.folder] = LoadedRun.open(self._path(run), env=env, encoder=encoder)
-        return self._opened[run.folder]
+        return LoadedRun.open(self.study.folder / run.folder, self.study.which)
 
-    def _path(self, run: Entry) -> Path:
-        return self.study.folder / run.folder
+    def _checksum(self, run: Entry) -> str:
+        return run_checksum(self.study.folder / run.folder)
 
-    def _seal(self, run: Entry) -> str:
-        return seal(self._path(run))
-
-    def _remembered(self, what: list[Any], find: Callable[[], Any]) -> Any:
+    def _cached(self, what: list[Any]) -> Path:
         # The first run stands for the environment, since the arena is built from its folder.
-        path = self.cache / f"{digest([what, self._seal(self.first), self.study.episodes])}.json"
+        facts = [what, self._checksum(self.first), self.study.episodes, self.study.which]
+        return self.study.folder / ".cache" / checksum(facts)
+
+    def _remembered(self, what: list[Any], find: Callable[[], Scores]) -> Scores:
+        path = self._cached(what).with_suffix(".json")
         with suppress(OSError, ValueError):
-            return json.loads(path.read_bytes())
+            return dict(json.loads(path.read_bytes()))
         found = find()
         write_text(path, json.dumps(found))
         return found

@@ -1,9 +1,10 @@
-"""The report's plots, as SVG. Each is drawn twice: for a wide screen, and for a phone."""
+"""The report's plots. Each is drawn for a wide screen, for a phone, and for a paper."""
 
 import io
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from math import ceil
 from typing import NamedTuple
 
@@ -15,32 +16,35 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from marl._utils.text import printable
-from marl.studies.report.words import PLAYERS
-from marl.studies.statistics import Band, estimate
+from marl.studies.statistics import Band, Estimate
 
 # Okabe and Ito's colours, with a darker yellow, and then four more.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00", "#222222"]
 COLOURS += ["#882255", "#332288", "#88bb44", "#aa4499"]
 MARKERS = dict(zip(COLOURS, "os^DvP" * 2, strict=True))  # so that colour is not the only sign
 GREY = "#667085"
-DASHES = {"random": (0, (1, 2)), "scripted": (0, (5, 3))}
+DASHES = [(0, (1, 2)), (0, (5, 3)), (0, (6, 2, 1, 2)), (0, (2, 1)), "solid"]  # of reference lines
+MOST_MARKERS = 12  # on one curve
 MOST_BANDS = 4  # more would hide each other, so each then gets a panel of its own
-LOG_RATIO = 10  # of the slowest method's time to the fastest one's, from which time is in log scale
+LOG_RATIO = 4  # of the longest curve to the shortest, from which their axis is logarithmic
 
 
 class Size(NamedTuple):
     inches: float
     letters: int  # that fit across it
     panels: int  # small ones, in a row
+    points: float = 10  # the size of its text
 
 
 # On a phone of 390 pixels, the narrow plot's text is about 12 pixels high.
 WIDE, NARROW = Size(10.0, 110, 4), Size(3.8, 42, 2)
+COLUMN = Size(3.25, 50, 2, 7)  # of a paper with two columns
 
 
 class Plot(NamedTuple):
     wide: str
     narrow: str
+    pdf: bytes
 
 
 def curves(
@@ -52,21 +56,20 @@ def curves(
     """A panel for each of `bands[clock][method]`, with every method in it."""
 
     def draw(figure: Figure, size: Size) -> None:
-        names = [_label(method, min(44, size.letters - 6)) for method in bands["steps"]]
-        names += [PLAYERS[player] for player in references]
+        shown = dict(list(bands.items())[:1]) if size is COLUMN else bands
+        names = [*next(iter(bands.values())), *references]
+        names = [_label(name, min(44, size.letters - 6)) for name in names]
         across = max(min(len(names), size.letters // (max(map(len, names), default=0) + 6)), 1)
         legend = (
             0.23 * ceil(len(names) / across) * max((n.count("\n") + 1 for n in names), default=1)
         )
-        down = 1 if size is WIDE else len(bands)
+        down = 1 if size is WIDE else len(shown)
         figure.set_figheight(legend + (3.7 if size is WIDE else 3.0 * down))
-        panels = figure.subplots(down, len(bands) // down, sharey=True, squeeze=False)
+        panels = figure.subplots(down, len(shown) // down, sharey=True, squeeze=False)
         lines: list[Line2D] = []
-        for axes, (clock, methods) in zip(panels.flat, bands.items(), strict=True):
+        for axes, (clock, methods) in zip(panels.flat, shown.items(), strict=True):
             shaded = len(methods) <= MOST_BANDS
-            lines = [
-                _curve(axes, band, colours[method], shaded) for method, band in methods.items()
-            ]
+            lines = [_curve(axes, band, colours[m], shaded) for m, band in methods.items()]
             lines += _reference_lines(axes, references)
             _time_axis(axes, clock, list(methods.values()))
         for axes in panels[:, 0]:
@@ -110,30 +113,31 @@ def each_curve(
 
 
 def intervals(
+    estimates: Mapping[str, Estimate],
     scores: Mapping[str, Sequence[float]],
     colours: Mapping[str, str],
     references: Mapping[str, float],
     meaning: str,
 ) -> Plot:
-    """A row for each method: its interval as a bar, its interquartile mean, and a dot a seed."""
+    """A row for each method: its interval as a bar, its estimate, and a dot for each score."""
 
     def draw(figure: Figure, size: Size) -> None:
-        names = [_label(method, size.letters * 2 // 5, lines=3) for method in scores]
+        names = [_label(method, size.letters * 2 // 5, lines=3) for method in estimates]
         row_height = 0.17 * max(2, *(name.count("\n") + 1 for name in names))
-        figure.set_figheight(1.2 + row_height * len(scores))
+        figure.set_figheight(1.2 + row_height * len(estimates))
         axes = figure.subplots()
-        for row, (method, values) in enumerate(scores.items()):
-            (value, low, high, seeds), colour = estimate(values), colours[method]
+        for row, (method, (value, low, high, _)) in enumerate(estimates.items()):
+            values, colour = scores.get(method, []), colours[method]
             axes.barh(row, high - low, 0.62, low, color=colour, alpha=0.25, lw=0)
             axes.vlines(value, row - 0.31, row + 0.31, color=colour, lw=2.5)
-            axes.plot(values, row + np.resize([0, -0.12, 0.12], seeds), "o", color=colour, ms=4)
-        for player, value in references.items():
-            axes.axvline(value, color=GREY, lw=1.3, ls=DASHES[player], label=PLAYERS[player])
+            axes.plot(values, row + np.resize([0, -0.12, 0.12], len(values)), "o", color=colour)
+        for (name, value), dashes in zip(references.items(), cycle(DASHES)):
+            axes.axvline(value, color=GREY, lw=1.3, ls=dashes, label=name)
         if references:
             figure.legend(loc="outside upper right", ncols=2, frameon=False)
         axes.use_sticky_edges = False
-        axes.set_yticks(range(len(scores)), names)
-        axes.set_ylim(len(scores) - 0.4, -0.6)
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(len(names) - 0.4, -0.6)
         axes.locator_params("x", nbins=2 * size.panels)
         figure.supxlabel(_label(meaning, size.letters), fontsize="medium")
         _tidy(axes, "x")
@@ -144,14 +148,13 @@ def intervals(
 def _curve(axes: Axes, band: Band, colour: str, shaded: bool) -> Line2D:
     if shaded:
         axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.18, lw=0)
-    every = slice(None, None, -13)  # from the end, so that a curve of one point is seen too
-    return axes.plot(
-        band.x, band.middle, color=colour, lw=1.8, marker=MARKERS[colour], ms=4.5, markevery=every
-    )[0]
+    every = slice(None, None, -ceil(len(band.x) / MOST_MARKERS))  # the last point always has one
+    return axes.plot(band.x, band.middle, color=colour, marker=MARKERS[colour], markevery=every)[0]
 
 
 def _reference_lines(axes: Axes, references: Mapping[str, float]) -> list[Line2D]:
-    return [axes.axhline(y, color=GREY, lw=1.3, ls=DASHES[who]) for who, y in references.items()]
+    lines = zip(references.values(), cycle(DASHES))
+    return [axes.axhline(y, color=GREY, lw=1.3, ls=dashes) for y, dashes in lines]
 
 
 def _time_axis(axes: Axes, clock: str, bands: Sequence[Band]) -> None:
@@ -170,19 +173,26 @@ def _time_axis(axes: Axes, clock: str, bands: Sequence[Band]) -> None:
 
 
 def _plot(draw: Callable[[Figure, Size], None]) -> Plot:
-    def svg(size: Size) -> str:
-        figure, text = Figure(figsize=(size.inches, 1), layout="constrained"), io.StringIO()
+    def drawn(size: Size, kind: str, date: str) -> bytes:
+        scale = size.points / WIDE.points
+        matplotlib.rcParams["font.size"] = size.points
+        matplotlib.rcParams["lines.linewidth"] = 1.8 * scale
+        matplotlib.rcParams["lines.markersize"] = 4.2 * scale
+        figure, file = Figure(figsize=(size.inches, 1), layout="constrained"), io.BytesIO()
         draw(figure, size)
-        figure.savefig(text, format="svg", metadata={"Date": None})
-        return text.getvalue()
+        figure.set_figheight(figure.get_figheight() * scale)
+        figure.savefig(file, format=kind, metadata={date: None})
+        return file.getvalue()
 
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams["svg.fonttype"] = "none"  # text stays text, and the file small
         matplotlib.rcParams["svg.hashsalt"] = "marl"
+        matplotlib.rcParams["pdf.fonttype"] = 42  # publishers refuse Type 3 fonts
         matplotlib.rcParams["text.parse_math"] = False
         warnings.filterwarnings("ignore", "Glyph")  # it is the browser that finds the fonts
-        return Plot(svg(WIDE), svg(NARROW))
+        wide, narrow = (drawn(size, "svg", "Date").decode() for size in (WIDE, NARROW))
+        return Plot(wide, narrow, drawn(COLUMN, "pdf", "CreationDate"))
 
 
 def _tidy(axes: Axes, grid: str) -> None:

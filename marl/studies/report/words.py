@@ -1,10 +1,15 @@
 """How a study's measures and figures are written, on the terminal and in the report."""
 
 import re
+from collections.abc import Mapping
 
-from marl.studies.study import Side, Study, Task
+from marl.evaluation.arena import Side, caveats
+from marl.studies.job import Outcome
+from marl.studies.statistics import ENOUGH_SEEDS, compare_all, estimate
+from marl.studies.study import Study, Task, cause
 
 PLAYERS = {"random": "random play", "scripted": "the bot"}
+MOST_SHOWN = 12  # of a wide sweep, only the best are plotted, paired and filmed
 
 
 def number(value: float | None) -> str:
@@ -42,3 +47,47 @@ def score_meaning(study: Study, task: Task) -> str:
         return f"{side_meaning(study, task, task.sides[0])} {against}"
     what = "win rate" if counts_wins(study, task, task.sides[0]) else "return"
     return f"{what} {against}, as a mean over the trained sides"
+
+
+def news(outcome: Outcome) -> str:
+    if outcome.scores is None:
+        return f"failed: {cause(outcome.error)}"
+    return f"score {number(outcome.scores.get('score'))}"
+
+
+def task_caveats(study: Study, task: Task) -> list[str]:
+    runs = study.finished(task.name)
+    return caveats({method: [run.scores or {} for run in runs[method]] for method in runs})
+
+
+def verdict(scores: Mapping[str, list[float]]) -> list[str]:
+    """Whom the first of `scores` clearly beats."""
+    if min(map(len, scores.values())) < ENOUGH_SEEDS:
+        return [f"Too few seeds to conclude: that takes at least {ENOUGH_SEEDS}."]
+    best, *rest = shown = list(scores)[:MOST_SHOWN]
+    pairs = compare_all({method: scores[method] for method in shown})
+    beaten = [pair.worse for pair in pairs if pair.clear and pair.better == best]
+    lines = [f"{best} clearly beats {', '.join(beaten)}."] if beaten else []
+    if level := [method for method in rest if method not in beaten]:
+        lines.append(f"These seeds do not show that {best} beats {', '.join(level)}.")
+    return lines
+
+
+def summary(study: Study, with_verdict: bool = True) -> str:
+    """The table with which a study ends on the terminal."""
+    lines = []
+    for task in study.tasks:
+        if not (scores := study.ranked(task.name)):
+            continue
+        lines += ["", f"{task.name}: {score_meaning(study, task)}"]
+        width = max(map(len, scores))
+        for method, values in scores.items():
+            value, low, high, seeds = estimate(values)
+            span = f"{number(low)} to {number(high)}, {seeds} seeds" if seeds > 1 else "1 seed"
+            lines.append(f"  {method:{width}}  {number(value):>8}  ({span})")
+        remarks = task_caveats(study, task) + (verdict(scores) if with_verdict else [])
+        lines += [f"  {remark}" for remark in remarks]
+    if study.failed:
+        lines += ["", f"{len(study.failed)} failed; the same command tries them again:"]
+        lines += [f"  {run.title}: {cause(run.error)}" for run in study.failed]
+    return "\n".join(lines)

@@ -10,11 +10,13 @@ import numpy as np
 from scipy.special import expit
 
 from marl._utils.errors import MarlError
+from marl.evaluation.arena import caveats, mishaps, open_arena
 from marl.evaluation.intervals import Z
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.scores import Source, check_episodes
+from marl.evaluation.results import Episodes
+from marl.evaluation.scores import check_episodes
+from marl.policies.lineup import Source
 from marl.policies.saved import PLAIN
-from marl.studies.arena import Duel, open_arena
 from marl_envs.batch import Array
 
 ELO = 400 / np.log(10)  # points for one unit of log odds
@@ -35,15 +37,16 @@ def rate(
     """Each player holds one team against each other player for `episodes`, with seats rotated.
 
     Gives `ratings[player]` with `rating`, `low` and `high`, best first; `win_rates[player][rival]`;
-    `distinct_games[player][rival]`; `episodes`; `teams`; and `paired`, which
-    says that deals were compared and not games.
+    `distinct_games[player][rival]`; `episodes`; `teams`; `paired`, which says that deals were
+    compared and not games; and `cut_episodes`, `horizon` and `failed_episodes`.
     """
     check_episodes(episodes, seed)
     entrants = _open_all(runs, which, env, env_args)
     for loaded in entrants.values():
         loaded.snapshot.play_greedily(greedy)
+        loaded.changes()
     first = next(iter(entrants.values()))
-    with open_arena(first, episodes) as arena:
+    with open_arena(first.env_spec, first.limit, episodes) as arena:
         teams = range(len(arena.batch.teams))
         if len(teams) < 2:
             raise MarlError("ratings need two teams, and this environment has one")
@@ -54,7 +57,7 @@ def rate(
         players |= {name: arena.enter(loaded) for name, loaded in entrants.items()}
         names, sources = list(players), list(players.values())
         duels = {
-            (a, b): arena.duel(sources[a], sources[b], teams, seed)
+            (a, b): arena.play(sources[a], seed, distinct=True, against=sources[b], teams=teams)
             for a, b in permutations(range(len(names)), 2)
         }
     # A predator always earns more than its prey, whoever plays them. So where the sides differ
@@ -69,11 +72,13 @@ def rate(
     if paired:
         games = games + games.T
         totals = totals + totals.swapaxes(0, 1)[..., ::-1]
+    incomplete = {"cut_episodes": 0, "horizon": None, "failed_episodes": 0}
     order = np.argsort(-ratings, kind="stable")
     return {
         "episodes": episodes,
         "teams": len(teams),
         "paired": paired,
+        **(incomplete | mishaps([duel.means() for duel in duels.values()])),
         "ratings": {
             names[a]: {"rating": float(ratings[a]), "low": float(low[a]), "high": float(high[a])}
             for a in order
@@ -140,7 +145,7 @@ def describe_ratings(result: Mapping[str, Any]) -> str:
         for rival, games in rivals.items()
         if games < result["episodes"]
     ]
-    return "\n".join(lines)
+    return "\n".join(lines + caveats({"the table": [result]}))
 
 
 def _open_all(
@@ -170,14 +175,14 @@ def _open_all(
 
 
 def _count(
-    duels: Mapping[tuple[int, int], Duel], players: int, teams: int, paired: bool
+    duels: Mapping[tuple[int, int], Episodes], players: int, teams: int, paired: bool
 ) -> tuple[Array, Array]:
     """`[player, rival, team, outcome]`, and how many of each seating's games were distinct."""
     counts = np.zeros((players, players, teams, 3), np.int64)
     distinct = np.zeros((players, players, teams), np.int64)
     for a, b in combinations(range(players), 2) if paired else duels:
         duel, other = duels[a, b], duels[b, a] if paired else duels[a, b]
-        lead = duel.returns - other.returns if paired else 1 * duel.won - duel.rival_won
+        lead = duel.own_returns - other.own_returns if paired else 1 * duel.won - duel.lost
         np.add.at(counts[a, b], (duel.team, DRAW - np.sign(lead).astype(int)), 1)
         games = np.unique([duel.team, duel.fingerprints, other.fingerprints], axis=1)
         distinct[a, b] = np.bincount(games[0], minlength=teams)
