@@ -78,7 +78,7 @@ def test_only_the_same_request_is_reused(bid, tmp_path):
     first = folder()
     trained = written(out)[first / "last.safetensors"]
     assert folder(method="renamed") == folder(episodes=6) == first
-    assert json.loads((first / "scores.json").read_text())["episodes"] == 6
+    assert json.loads((first / "scores.json").read_text())["scoring"]["episodes"] == 6
     assert written(out)[first / "last.safetensors"] == trained
 
     inherited = marl.Scenario(bid, env_args={"table": str(table)}, settings={"gamma": 0.5})
