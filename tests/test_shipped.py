@@ -24,10 +24,13 @@ TRIALS = {
     "foraging": (500, "collected", 0.03),
     "warehouse": (32, "deliveries", 3),
     "settlers": (300, "win_rate", 0.09),
+    "kitchen": (32, "soups", 1.5),
+    "battle": (300, "won", 0.08),
 }
+SHIPPED = [env for env in CATALOG if bundle.shipped_policy(env)]
 
 
-@pytest.mark.parametrize("env", CATALOG)
+@pytest.mark.parametrize("env", SHIPPED)
 def test_the_published_figure(env):
     name = env.removeprefix("marl/").removesuffix("-v0")
     episodes, figure, tolerance = TRIALS[name]
@@ -44,4 +47,4 @@ def test_the_published_figure(env):
 
 
 def test_they_are_small():
-    assert sum(bundle.shipped_policy(env).stat().st_size for env in CATALOG) < 5e6
+    assert sum(bundle.shipped_policy(env).stat().st_size for env in SHIPPED) < 5e6

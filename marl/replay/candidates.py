@@ -43,7 +43,8 @@ class CandidateRing:
         self.counts[rows] = counts.reshape(-1, self.group.size)
         self.starts[rows] = (self.written + counts.cumsum() - counts).reshape(-1, self.group.size)
         if len(actions):
-            _write_round(self.features, self.written, step.afterstates[self.group.name])
+            width = self.features.shape[1]  # the game may have added features since the run began
+            _write_round(self.features, self.written, step.afterstates[self.group.name][:, :width])
             _write_round(self.actions, self.written, actions)
             self.written += len(actions)
 

@@ -11,6 +11,9 @@ def upgrade_checkpoint(tree: Tree, number: int) -> None:
     if number < 2:
         _from_format_1(tree)
     upgrade_loop(tree["loop"])
+    arrays = (tree["loop"]["worlds"] or {}).get("arrays", {})
+    if "talks" in arrays:
+        arrays["bargaining"] = 0  # Settlers remembered no earlier offers
 
 
 def _from_format_1(tree: Tree) -> None:
