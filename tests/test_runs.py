@@ -244,12 +244,10 @@ def test_target_score_ends_the_run(tmp_path):
     assert len(train(tmp_path, evaluations=10, target_score=-1000).metrics) == 1
 
 
-def test_best_is_the_best_evaluation_or_else_the_last(tmp_path):
+def test_best_is_the_best_evaluation(tmp_path):
     run = train(tmp_path / "team", evaluations=8, lr=0.3)
     best = max(run.metrics, key=lambda row: (row["score"], row["steps"]))
     assert archive.load_tree(run.folder / "best.safetensors")["steps"] == best["steps"] < 400
-    _, best, last = outcome(train(tmp_path / "rivals", "marl/push-v0", evaluations=8, lr=0.3))
-    assert best == last
 
 
 def test_init_from_and_fixed_players_are_copied_in(tmp_path):

@@ -14,7 +14,7 @@ import marl
 import toys
 from marl.storage import archive
 from marl.storage.folder import Folder
-from marl.training import recorder, stopping
+from marl.training import evaluator, recorder, stopping
 from marl.training.display import Display
 from marl.training.loop import Loop
 from runs import outcome, train
@@ -69,7 +69,7 @@ def test_a_second_ctrl_c_is_obeyed_and_nohup_is_respected(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name", "number"),
-    [(recorder, "play", 2), (recorder, "play", 3), (recorder.Match, "record", 1)],
+    [(evaluator, "play", 2), (evaluator, "play", 3), (recorder.Match, "record", 1)],
     ids=["an evaluation", "the last evaluation", "a video"],
 )
 def test_a_signal_cuts_long_work_short_and_resuming_is_exact(

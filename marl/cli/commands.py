@@ -58,12 +58,16 @@ def resume(
 
 def evaluate(
     runs: Annotated[
-        list[str], Argument(metavar="RUN...", help="A run folder, or several with --ratings.")
+        list[str],
+        Argument(metavar="RUN...", help="A run, any player with --env, or several with --ratings."),
     ],
     episodes: o.Episodes = 100,
     seed: o.Seed = 0,
     which: o.Which = "best",
     against: o.Against = None,
+    partner: Annotated[
+        str | None, Option("--with", metavar="PLAYER", help="Who plays the rest of its team.")
+    ] = None,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
     ratings: Annotated[
@@ -77,8 +81,10 @@ def evaluate(
     if ratings:
         from marl.evaluation.ratings import describe_ratings, rate
 
-        if against:
-            raise MarlError("--ratings plays everyone against everyone: leave out --against")
+        if against or partner:
+            raise MarlError(
+                "--ratings plays everyone against everyone: leave out --against and --with"
+            )
         with chatter_to_stderr(), trusting(trust):
             result = rate(runs, episodes, seed, which, env, o.pairs(env_args), greedy)
         return show(result, describe_ratings(result), as_json)
@@ -89,6 +95,7 @@ def evaluate(
             runs[0],
             episodes,
             against,
+            partner=partner,
             which=which,
             seed=seed,
             env=env,

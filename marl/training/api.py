@@ -163,7 +163,7 @@ def resume(
         changed = _has_changed(config, session, named_again=bool(env))
         if checkpoint:
             with restoring(checkpoint):
-                session.restore(state)
+                session.restore(state, keep_replay=not changed)
         del state
         session.recorder.env_changes += changed
         folder.write_config(session.config)

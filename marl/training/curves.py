@@ -6,8 +6,8 @@ from pathlib import Path
 from marl.storage.archive import replacing
 from marl.storage.folder import Row
 
-UNPLOTTED = ("steps", "seconds", "episodes", "updates", "score", "eval_episodes", "random")
-UNPLOTTED += ("env_changes",)
+TOTALS = ("steps", "seconds", "episodes", "updates", "env_changes")
+UNPLOTTED = (*TOTALS, "score", "eval_episodes", "horizon", "random")
 TITLES = {"return": "return in evaluation", "mean_return": "mean return over the trained agents"}
 MOST_PANELS, MOST_NAMED = 24, 8
 
@@ -17,9 +17,13 @@ def draw_curves(rows: list[Row], path: Path, title: str) -> None:
 
     # A column `kind/name` is the line `name` on the panel `kind`; each of the stats has its own.
     panels: dict[str, dict[str, str]] = {}
+    # In self-play the mean is earned against oneself, and in a zero-sum game it is always 0.
+    hidden = (*UNPLOTTED, "mean_return") if "rating" in rows[-1] else UNPLOTTED
+    if horizon := rows[-1].get("horizon"):
+        title += f", scored on the first {horizon:,} steps of an episode"
     for column in dict.fromkeys(name for row in rows for name in row):
         kind, _, name = column.partition("/")
-        if kind not in UNPLOTTED:
+        if kind not in hidden:
             panel = name if kind == "stats" else TITLES.get(kind, kind)
             panels.setdefault(panel, {})[name] = column
     shown = list(panels.items())[:MOST_PANELS]
@@ -46,7 +50,7 @@ def draw_curves(rows: list[Row], path: Path, title: str) -> None:
         axes.ticklabel_format(axis="x", scilimits=(0, 4))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-        if 1 < len(lines) <= MOST_NAMED:
+        if 1 < len(lines) <= MOST_NAMED or panel.endswith("_against"):
             for text in axes.legend(axes.lines, list(lines), fontsize=7, frameon=False).get_texts():
                 text.set_parse_math(False)
     with replacing(path, derived=True) as partial:

@@ -25,10 +25,15 @@ def figure(result: Mapping[str, Any], key: str) -> str:
     return f"{result[key]:{form}}" + (f" ({span[0]:{form}} to {span[1]:{form}})" if span else "")
 
 
+def horizon(result: Mapping[str, Any]) -> str:
+    """Words to follow a score whose episodes did not all end."""
+    return f" in the first {result['horizon']:,} steps" if result.get("horizon") else ""
+
+
 def describe(result: Mapping[str, Any], with_mean: bool = True) -> str:
     """An evaluation in a few lines."""
     returns = ", ".join(f"{agent} {value:.2f}" for agent, value in result["returns"].items())
-    lines = [f"Returns over {result['episodes']} episodes: {returns}"]
+    lines = [f"Returns over {result['episodes']} episodes{horizon(result)}: {returns}"]
     whose = " over the trained agents" if len(result["returns"]) > 1 else ""
     if with_mean and _constant_sum(result):
         lines.append("Their sum is always the same. To measure skill, add --against random")
@@ -41,7 +46,11 @@ def describe(result: Mapping[str, Any], with_mean: bool = True) -> str:
     if result["stats"]:
         lines.append("Stats: " + ", ".join(f"{k} {v:.4g}" for k, v in result["stats"].items()))
     if cut := result.get("cut_episodes"):
-        lines.append(f"{cut} episodes reached the step limit, and may have no stats")
+        lines.append(f"{cut} episodes were cut there, and may have no stats")
+    if failed := result.get("failed_episodes"):
+        lines.append(
+            f"{failed} episodes crashed, and each counts as the worst that finished, or less"
+        )
     return "\n".join(lines)
 
 

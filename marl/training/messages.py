@@ -42,9 +42,12 @@ def conclusion(session: Session) -> str:
     which = "Best" if best.rank else "Last"
     tips = [tip("evaluate", session)]
     if tips[0].startswith("marl "):
-        tips += [] if session.recorder.judged else [command("eval", path, "--against", "random")]
+        if session.recorder.evaluator.self_play:
+            tips += [command("eval", path, "--against", "random")]
         tips += [command("watch", path), command("watch", path, "--video", "match.mp4")]
-    lines = ["A callback has ended the run. `resume` would continue it."] * session.called_off
+    lines = (
+        ["A callback has ended the run. `resume` would continue it."] if session.called_off else []
+    )
     lines += [f"{which} snapshot, from step {best.steps:,}, on new episodes:"]
     lines += [verdict(session.recorder, best), "Next:"]
     return "\n".join(lines + [f"  {tip}" for tip in tips])

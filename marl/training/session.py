@@ -1,8 +1,8 @@
 """Runs the loop through its budget, with evaluations and checkpoints. Any stop saves the run."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,7 @@ CHECKPOINT_SHARE = 0.04  # of training time, at the most
 DISK_BYTES_PER_SECOND = 200e6  # assumed until a checkpoint has been timed
 SHOW_EVERY = 0.25  # seconds between the bar's refreshes
 DRAW_SHARE = 0.02  # of training time, at the most, goes into keeping the curves up to date
+EVALUATION_ROOM = 0.22  # of a budget of seconds, at the most
 UNWATCHED_SECONDS = 20.0  # before a quiet run first draws them
 
 
@@ -56,7 +57,7 @@ class Session:
         self.called_off = False  # by a callback
         self._whole = True  # False within a step, where nothing may be saved
         self._saved_at = 0.0
-        self._score = ""  # the latest evaluation, as the progress bar shows it
+        self._evaluation_cost = self._evaluation_seconds = 0.0  # the latest one, and all so far
         self._drawing_due = UNWATCHED_SECONDS if display.console.quiet else 0.0
         self._saving_rate = 1 / DISK_BYTES_PER_SECOND  # seconds a byte
         self._build(request, players)
@@ -73,8 +74,8 @@ class Session:
                 self.stop.check()  # the signal also ended a simulator or ffmpeg
             raise
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.loop.load_state_dict(state["loop"])
+    def restore(self, state: dict[str, Any], keep_replay: bool = True) -> None:
+        self.loop.load_state_dict(state["loop"], keep_replay)
         progress = state["progress"]
         self.seconds = self._saved_at = progress["seconds"]
         self.stage = progress["stage"]
@@ -85,39 +86,61 @@ class Session:
         self._stack.close()
 
     def _train(self) -> None:
-        schedule, shown = self.config.schedule or self.config, 0.0
+        shown, begun = 0.0, self.seconds
         last = self.recorder.rows[-1] if self.recorder.rows else {"steps": 0, "seconds": 0}
         evaluated = self._mark(int(last["steps"]), last["seconds"] + 0.001)  # seconds are rounded
         with timing_compilation() as compiling:
+
+            def clock() -> float:
+                return time.perf_counter() - compiling()
+
             while not (self.called_off or finished(self.config, self._progress())):
                 self.stop.check()
-                if self.recorder.baseline is None:
-                    with self.stop.interruptible():
-                        self.recorder.calibrate(self.folder)
+                if not self.recorder.baseline:
+                    with self._evaluating(clock):
+                        self.recorder.begin(self.folder)
                 share = self.config.share(self.loop.steps, self.seconds)
                 mark = self._mark(self.loop.steps, self.seconds)
                 # An evaluation that a stop cut short is due again when the run is resumed.
-                if due := mark > evaluated or share >= 1:
-                    self._evaluate()
+                if due := share >= 1 or (mark > evaluated and self._affords_evaluation(begun)):
+                    self._evaluate(clock)
                     evaluated = mark
                 else:
-                    if self._checkpoint_due():
-                        self._checkpoint()
-                    start, compiled, self._whole = time.perf_counter(), compiling(), False
-                    self.loop.advance(min(schedule.share(self.loop.steps, self.seconds), 1.0))
-                    self.seconds += max(time.perf_counter() - start - (compiling() - compiled), 0)
-                    self._whole = True
+                    self._advance(clock)
                 if due or time.monotonic() - shown > SHOW_EVERY:
                     shown = time.monotonic()
-                    self.display.progress(share, self.loop.steps, self.seconds, self._score, due)
+                    score = brief_score(self.recorder) if self.recorder.rows else ""
+                    self.display.progress(share, self.loop.steps, self.seconds, score, due)
 
-    def _evaluate(self) -> None:
-        snapshot = self.loop.snapshot()
+    def _advance(self, clock: Callable[[], float]) -> None:
+        if self._checkpoint_due():
+            self._checkpoint()
+        progress = (self.config.schedule or self.config).share(self.loop.steps, self.seconds)
+        start, self._whole = clock(), False
+        self.loop.advance(min(progress, 1.0))
+        self.seconds += max(clock() - start, 0)
+        self._whole = True
+
+    @contextmanager
+    def _evaluating(self, clock: Callable[[], float]) -> Iterator[None]:
+        start = clock()
         with self.stop.interruptible():
-            result = self.recorder.evaluate(snapshot)
-            if not self.display.console.quiet:
-                self._score = brief_score(self.recorder, snapshot, result)
-        row = self.recorder.record(self.folder, snapshot, result, self.seconds)
+            yield
+        self._evaluation_cost = clock() - start
+        self._evaluation_seconds += self._evaluation_cost
+
+    def _affords_evaluation(self, begun: float) -> bool:
+        """Where one episode takes long, a budget of seconds gets fewer evaluations."""
+        if not self.config.seconds or "evaluations" not in self.config.auto:
+            return True
+        cost, budget = self._evaluation_cost, self.config.seconds - begun
+        room = EVALUATION_ROOM * budget - 2 * cost  # the last one and the fresh score are to come
+        return self._evaluation_seconds + cost <= room * (self.seconds - begun) / budget
+
+    def _evaluate(self, clock: Callable[[], float]) -> None:
+        with self._evaluating(clock):
+            evaluation = self.recorder.evaluate(self.folder)
+        row = self.recorder.record(self.folder, evaluation, self.seconds)
         orders = call(self.callbacks, row)
         self.called_off = orders.stop
         done = finished(self.config, self._progress())
@@ -157,8 +180,7 @@ class Session:
         self.recorder.failures.count += recorder.failures.count
         self.display.say(f"From step {self.loop.steps:,}, the environment has {env_args}")
         self.folder.keep("best")
-        self.recorder.best_rank = []
-        self.recorder.save_unjudged(self.folder)  # the files then describe the same agents
+        self.recorder.save_unjudged(self.folder, replace_best=True)  # both then fit the new agents
         self.folder.write_config(self.config)
         self._checkpoint()
 
@@ -173,7 +195,7 @@ class Session:
         self._row_bytes = loop.plan.contents.row_bytes(loop.batch)
 
     def _save_after(self, error: BaseException) -> None:
-        self.recorder.setbacks += isinstance(error, EnvError) and not self.stop.number
+        self.recorder.evaluator.setbacks += isinstance(error, EnvError) and not self.stop.number
         # Weights that have diverged, or a full disk, must not hide the first error.
         with nullcontext() if isinstance(error, KeyboardInterrupt) else suppress(RunError):
             if not self.recorder.rows or self.recorder.rows[-1]["steps"] != self.loop.steps:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import hypot, inf
 from typing import Any
 
-from marl.config.plan import Plan
 from marl.policies.saved import SavedPolicy
-from marl.training.display import describe, figure
+from marl.storage.folder import Row
+from marl.training.display import describe, figure, horizon
 from marl.training.recorder import Recorder
 
 Result = Mapping[str, Any]
@@ -14,41 +14,43 @@ MEASURES = {"mean_return": "return", "win_rate": "win rate"}
 FEW_UPDATES = 2000
 
 
-def brief_score(recorder: Recorder, snapshot: SavedPolicy, result: Result) -> str:
-    """One figure for the progress bar, from the evaluation that gave `result`."""
-    batch = recorder.loop.batch
-    if recorder.self_play:
-        result = recorder.against_random(snapshot)
+def brief_score(recorder: Recorder) -> str:
+    """One figure for the progress bar, from the latest evaluation."""
+    batch, row = recorder.loop.batch, recorder.rows[-1]
+    if "rating" in row:
         # Where roles differ, as for predators and prey, the same role may always earn more.
-        if len(batch.groups) == 1 or "won" in result["stats"]:
-            return f"win rate {result['win_rate']:.0%} against random"
-        return f"return {result['mean_return']:.2f} against random"
-    wins = f", win rate {result['win_rate']:.0%}" if "win_rate" in result else ""
+        if len(batch.groups) == 1 or "stats/won" in row:
+            against = f"win rate {row['win_rate_against/random']:.0%}"
+        else:
+            against = f"return {row['return_against/random']:.2f}"
+        return f"{against} against random{horizon(row)}, rating {row['rating']:.0f}"
+    wins = f", win rate {row['win_rate']:.0%}" if "win_rate" in row else ""
     label = "mean return" if len(batch.agents) > 1 and not wins else "return"
-    return f"{label} {result['mean_return']:.2f}{wins}"
+    return f"{label} {row['mean_return']:.2f}{wins}{horizon(row)}"
 
 
 def verdict(recorder: Recorder, snapshot: SavedPolicy) -> str:
     """The evaluations that picked `snapshot` flatter it, so it plays new episodes."""
-    ours = recorder.fresh_score(snapshot, recorder.run.opponent)
-    lines = [describe(ours, with_mean=not recorder.self_play)]
-    if recorder.self_play:  # a return earned against oneself says little
-        ours = recorder.fresh_score(snapshot, "random")
-        chance = recorder.fresh_score(snapshot, "random", replacement="random")
+    evaluator = recorder.evaluator
+    ours, chance = evaluator.fresh_score(snapshot, recorder.run.opponent), recorder.baseline
+    lines = [describe(ours, with_mean=not evaluator.self_play)]
+    if evaluator.self_play:  # a return earned against oneself says little
+        ours = evaluator.fresh_score(snapshot, "random")
+        chance = evaluator.fresh_score(snapshot, "random", replacement="random")
         lines.append(f"Against random: {summary(ours)}")
-    else:
-        chance = recorder.baseline or {}
     lines.append(f"Random play gets: {summary(chance)}")
     leads = [lead(ours, chance, key) for key in MEASURES if key in ours]
     if max(leads) <= 1:
         how = "not clearly" if max(leads) > 0 else "no"
         lines.append(f"This policy is {how} better than random play. What to try:")
-        lines += [f"  - {tip}" for tip in advice(recorder.loop.plan, recorder.rows[-1], ours)]
+        lines += [f"  - {tip}" for tip in advice(recorder, recorder.rows[-1], ours)]
     return "\n".join(lines)
 
 
 def summary(result: Result) -> str:
-    return ", ".join(f"{word} {figure(result, k)}" for k, word in MEASURES.items() if k in result)
+    figures = (f"{word} {figure(result, key)}" for key, word in MEASURES.items() if key in result)
+    failed = result["failed_episodes"]
+    return ", ".join(figures) + horizon(result) + (f", with {failed} crashes" if failed else "")
 
 
 def lead(ours: Result, theirs: Result, key: str) -> float:
@@ -60,10 +62,15 @@ def lead(ours: Result, theirs: Result, key: str) -> float:
     return float(gap / margin) if margin else gap * inf
 
 
-def advice(plan: Plan, row: Mapping[str, float], result: Result) -> list[str]:
-    tips = []
+def advice(recorder: Recorder, row: Row, result: Result) -> list[str]:
+    tips, plan = [], recorder.loop.plan
     if row["updates"] < FEW_UPDATES:
         tips.append(f"It made only {row['updates']:,} updates: give it more --steps or --seconds.")
+    elif "rating" in row:
+        tips.append(
+            "Look at the rating in curves.png. If it is still rising, train for longer. If it "
+            "rises and falls, play past snapshots too: --set pool_size=20."
+        )
     else:
         tips.append("Look at curves.png. If the return is still rising, train for longer.")
     span = result["intervals"]["mean_return"]
@@ -72,7 +79,7 @@ def advice(plan: Plan, row: Mapping[str, float], result: Result) -> list[str]:
             "Every episode had the same return. If the reward is rare, also reward progress, "
             "or begin with an easier version of the task."
         )
-    if "competitive" in plan.chosen and plan.run.competitive:
+    if plan.run.competitive and not recorder.loop.batch.teams_declared:
         tips.append(
             "It assumed that the agents compete. If they cooperate, --set competitive=false."
         )
