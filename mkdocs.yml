@@ -18,16 +18,13 @@ nav:
   - Environments:
       - docs/environments.md
       - Each environment:
-          - docs/environments/adversary.md
-          - docs/environments/crypto.md
           - docs/environments/flappy.md
           - docs/environments/foraging.md
-          - docs/environments/push.md
           - docs/environments/racing.md
           - docs/environments/settlers.md
-          - docs/environments/speaker_listener.md
-          - docs/environments/spread.md
-          - docs/environments/tag.md
+          - docs/environments/particles.md
+          - docs/environments/kitchen.md
+          - docs/environments/battle.md
           - docs/environments/tennis.md
           - docs/environments/warehouse.md
       - docs/your-environment.md
@@ -48,7 +45,6 @@ nav:
   - Reference:
       - docs/reference.md
       - docs/settings.md
-      - docs/defaults.md
       - docs/run-folder.md
   - Development:
       - docs/architecture.md

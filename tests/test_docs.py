@@ -12,7 +12,8 @@ import pytest
 
 import marl
 from marl.cli import main
-from marl.studies.worker import perform
+from marl.studies.job import Outcome
+from marl.studies.worker import attempt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -27,11 +28,10 @@ SHORTER = {
 TINY_STUDY = {"seeds": 1, "steps": 40, "episodes": 2, "settings": {"evaluations": 1}}
 
 
-def in_this_process(_, jobs):
-    done = set()
-    while path := next((path for path in jobs if path not in done), None):  # `tune` adds more
-        done.add(path)
-        yield {path: perform(jobs[path], path)}
+def in_this_process(_, queue):
+    while queue:
+        job = queue.popleft()
+        yield [Outcome(job, *attempt(job))]
 
 
 def snippets(page, language):
@@ -48,7 +48,7 @@ def briefly(tmp_path, monkeypatch):
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
     monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("marl.studies.local.Workers.run", in_this_process)
-    monkeypatch.setattr("marl.studies.assets.CLIP_FRAMES", 2)
+    monkeypatch.setattr("marl.studies.report.assets.CLIP_FRAMES", 2)
     monkeypatch.setattr("marl.viewer.window.Window.run", lambda _: None)  # it waits for a person
     monkeypatch.setattr("marl.viewer.display._has_display", lambda: True)
     monkeypatch.setattr("marl.cli.playing.get_app_dir", lambda _: tmp_path)  # no saved game

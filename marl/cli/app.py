@@ -28,6 +28,7 @@ app = new_app(name="marl", help="Fast multi-agent reinforcement learning.", no_a
 app.command("train", cls=reference.TrainCommand)(commands.train)
 app.command("resume")(commands.resume)
 app.command("eval")(commands.evaluate)
+app.command("exploit")(commands.exploit)
 app.command("watch")(viewing.watch)
 app.command("play")(viewing.play)
 app.command("check")(commands.check)

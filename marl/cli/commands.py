@@ -18,7 +18,7 @@ from marl._utils.text import PLAIN_WIDTH, say, wrapped
 from marl.cli import options as o
 from marl.cli.values import count
 from marl.storage.trust import trusting
-from marl.training.display import describe
+from marl.training.display import describe, describe_exploit
 
 
 def train(
@@ -32,12 +32,13 @@ def train(
     seconds: o.Seconds = None,
     out: o.Out = None,
     device: o.Device = None,
+    why: Annotated[bool, Option("--why", help="Say why each setting was chosen.")] = False,
     trust: o.Trust = False,
 ) -> None:
     """Train a policy, and write a run folder."""
     with stoppable(), trusting(trust):
         given = o.pairs(env_args), o.settings(sets)
-        marl.train(target, algo, *given, seed, steps, seconds, out, device=device, env=env)
+        marl.train(target, algo, *given, seed, steps, seconds, out, device=device, env=env, why=why)
 
 
 def resume(
@@ -103,6 +104,29 @@ def evaluate(
             greedy=greedy,
         )
     show(result, describe(result), as_json)
+
+
+def exploit(
+    run: o.RunPath,
+    steps: Annotated[
+        int, Option(parser=count, metavar="N", help="The budget of each best reply.")
+    ] = 100_000,
+    episodes: o.Episodes = 20_000,
+    algo: Annotated[str | None, Option(help="The algorithm of the replies.")] = None,
+    sets: o.Sets = None,
+    which: o.Which = "best",
+    seed: o.Seed = 0,
+    out: o.Out = None,
+    as_json: o.AsJson = False,
+    trust: o.Trust = False,
+) -> None:
+    """Measure what a best reply gains against a policy."""
+    with stoppable(), chatter_to_stderr(), trusting(trust):
+        given = o.settings(sets)
+        result = marl.exploit(
+            run, steps, episodes, algo=algo, settings=given, which=which, seed=seed, out=out
+        )
+    show(result, describe_exploit(result), as_json)
 
 
 def check(

@@ -28,7 +28,6 @@ class Request:
     inherited: Mapping[str, Any] = field(default_factory=dict)  # from a scenario or config.json
     new_algo: bool = False  # inherited settings that no longer apply are then dropped
     source: Path | None = None  # the config.json that errors should point into
-    candidates: tuple[str, ...] = ()
 
     def auto(self, complete: Mapping[str, Any]) -> dict[str, Any]:
         """Those of a run's `complete` settings that nobody gave, here or in the run it repeats."""

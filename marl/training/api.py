@@ -43,6 +43,7 @@ def train(
     encoder: EncoderClass | None = None,
     callbacks: Callbacks = None,
     quiet: bool = False,
+    why: bool = False,
     trust: bool = False,
 ) -> Run:
     """Trains agents, and saves the run in a folder.
@@ -65,6 +66,7 @@ def train(
         callbacks: Functions that receive the metrics of each evaluation. One may return
             `{"stop": True}`, or `{"env_args": {...}}` to change the environment.
         quiet: Whether to print nothing.
+        why: Whether to print the reason for each value that is chosen for you.
         trust: Whether a run from someone else may run the code that it names.
 
     Example:
@@ -78,10 +80,16 @@ def train(
         if request.source and not env_args:
             request = _with_curriculum(request, request.source)
         folder = None if out is None else Path(out).expanduser()
-        return start(request, folder, Display(quiet), callbacks)
+        return start(request, folder, Display(quiet), callbacks, why)
 
 
-def start(request: Request, out: Path | None, display: Display, callbacks: Callbacks = None) -> Run:
+def start(
+    request: Request,
+    out: Path | None,
+    display: Display,
+    callbacks: Callbacks = None,
+    why: bool = False,
+) -> Run:
     if out:
         Folder(out).refuse_if_used()
     with ExitStack() as stack:
@@ -96,7 +104,7 @@ def start(request: Request, out: Path | None, display: Display, callbacks: Callb
         for name in filter(is_run, session.loop.plan.outsiders):
             session.player_factory.snapshot(name).save(folder.player(name))
         folder.write_config(session.config)
-        return _finish(session, introduction(session))
+        return _finish(session, introduction(session, why))
 
 
 def resume(

@@ -21,8 +21,12 @@ BAR_WIDTH = 20
 
 def figure(result: Mapping[str, Any], key: str) -> str:
     """A mean return or a rate, with its interval."""
-    form, span = ".1%" if key.endswith("_rate") else ".2f", result["intervals"][key]
-    return f"{result[key]:{form}}" + (f" ({span[0]:{form}} to {span[1]:{form}})" if span else "")
+    form = ".1%" if key.endswith("_rate") else ".2f"
+    return _with_interval(result[key], result["intervals"][key], form)
+
+
+def _with_interval(value: float, span: list[float] | None, form: str) -> str:
+    return f"{value:{form}}" + (f" ({span[0]:{form}} to {span[1]:{form}})" if span else "")
 
 
 def horizon(result: Mapping[str, Any]) -> str:
@@ -52,6 +56,19 @@ def describe(result: Mapping[str, Any], with_mean: bool = True) -> str:
             f"{failed} episodes crashed, and each counts as the worst that finished, or less"
         )
     return "\n".join(lines)
+
+
+def describe_exploit(result: Mapping[str, Any]) -> str:
+    lines = [
+        f"A best reply as {', '.join(side['agents'])} gains "
+        + _with_interval(side["gain"], side["interval"], ".3f")
+        for side in result["sides"]
+    ]
+    total = _with_interval(result["exploitability"], result["interval"], ".3f")
+    lines.append(f"Exploitability{horizon(result)}, with its 95% interval: {total}")
+    if failed := result["failed_episodes"]:
+        lines.append(f"{failed} episodes crashed")
+    return "\n".join([*lines, "This is a lower bound: more --steps may find a better reply."])
 
 
 def _constant_sum(result: Mapping[str, Any]) -> bool:

@@ -1,21 +1,25 @@
 """What a run says as it begins and ends."""
 
+from typing import Any
+
 from marl._utils import user_code
 from marl._utils.text import PLAIN_WIDTH, assignments, command, wrapped
 from marl.adapters.batches import assumptions
+from marl.config.plan import Plan
 from marl.policies.saved import SavedPolicy
 from marl.storage.sources import named_code
 from marl.training.session import Session
 from marl.training.verdict import verdict
 
 
-def introduction(session: Session) -> str:
+def introduction(session: Session, why: bool) -> str:
     plan, config, folder = session.loop.plan, session.config, session.folder
     algo = config.algo
     who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
     budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
     chosen = assignments(plan.chosen)
     lines = [wrapped(f"Chosen for you: {chosen}", PLAIN_WIDTH)] if chosen else []
+    lines = _reasons(plan) if why else lines
     env = session.request.name if user_code.is_live(config.env) else config.env
     lines += assumptions(session.loop.batch)
     if config.steps and plan.run.warmup_steps >= config.steps:
@@ -23,6 +27,13 @@ def introduction(session: Session) -> str:
             f"Nothing will be learnt: warmup_steps={plan.run.warmup_steps} fills the budget"
         )
     return "\n".join([f"Training {who} on {env} for {budget}, in {folder.path}", *lines])
+
+
+def _reasons(plan: Plan) -> list[str]:
+    by_reason: dict[str, dict[str, Any]] = {}
+    for key, (value, rule, reason) in plan.choices.items():
+        by_reason.setdefault(f"{rule}: {reason}", {})[key] = value
+    return [f"{assignments(values)}\n  {reason}" for reason, values in by_reason.items()]
 
 
 def idle_groups(session: Session) -> list[str]:
@@ -43,7 +54,7 @@ def conclusion(session: Session) -> str:
     tips = [tip("evaluate", session)]
     if tips[0].startswith("marl "):
         if session.recorder.evaluator.self_play:
-            tips += [command("eval", path, "--against", "random")]
+            tips += [command("eval", path, "--against", "random"), command("exploit", path)]
         tips += [command("watch", path), command("watch", path, "--video", "match.mp4")]
     lines = (
         ["A callback has ended the run. `resume` would continue it."] if session.called_off else []

@@ -11,6 +11,7 @@ NO_PATH = "<no import path>"
 # algorithm, so a run that is repeated with another must not pass them on.
 OF_THE_ALGORITHM = {"twin_critics", "actor_delay", "target_noise", "epsilon", "greedy", "lr"}
 OF_THE_ALGORITHM |= {"num_envs", "replay_size"}
+CHOSEN_LIMITS = (1000, 10_000, 10**6)  # on evaluation, which cut episodes that do end
 
 
 def upgrade_config(tree: dict[str, Any], number: int) -> None:
@@ -23,6 +24,8 @@ def upgrade_config(tree: dict[str, Any], number: int) -> None:
             for key, value in settings.items()
             if key.rpartition(".")[2] in OF_THE_ALGORITHM
         }
+        if settings.get("eval_max_episode_steps") in CHOSEN_LIMITS:
+            tree["auto"]["eval_max_episode_steps"] = settings["eval_max_episode_steps"]
         if (encoder := tree.pop("encoder", None)) and algos != {"afterstate"}:
             settings["encoder"] = user_code.UNNAMED + encoder
         env = tree.get("env", "")
