@@ -33,6 +33,7 @@ nav:
       - docs/playing-settlers.md
   - Algorithms:
       - docs/algorithms.md
+      - docs/contests.md
       - docs/afterstates.md
       - docs/networks.md
       - docs/extending.md

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
+from dataclasses import is_dataclass
 from pkgutil import resolve_name
 
 SECTION = re.compile(r"^(Args|Attributes|Example):\n", re.MULTILINE)
@@ -21,6 +22,8 @@ def entry(path: str, *members: str) -> str:
         arguments = "\n".join(f"- `{name}`: {meaning}" for name, meaning in described.items())
         parts = [f"```py\n{signature(node, path)}\n```", text, arguments]
     else:
+        if bases := [b for b in resolve_name(path).__bases__ if is_dataclass(b)]:  # its fields too
+            node.body += ast.parse(inspect.getsource(bases[0])).body[0].body
         parts = [text, *_members(node, items(sections.get("Attributes", "")), members)]
     if "Example" in sections:
         parts.append(f"```python\n{sections['Example']}\n```")

@@ -23,6 +23,7 @@ SHORTER = {
     "train": f"{BRIEF} --set update_every=500",
     "compare": f"{BRIEF} --seeds 1 --steps 40 --episodes 2",
     "tune": f"{BRIEF} --trials 2 --seeds 1 --steps 40 --episodes 2",
+    "exploit": f"{BRIEF} --steps 40 --episodes 2",
     "watch": "--frames 3",
 }
 TINY_STUDY = {"seeds": 1, "steps": 40, "episodes": 2, "settings": {"evaluations": 1}}

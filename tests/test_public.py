@@ -25,6 +25,7 @@ def test_the_json_keys_are_the_documented_ones(monkeypatch):
     results = {
         "eval": marl.evaluate("marl/push-v0", 2, "random"),
         "eval --ratings": rate(["marl/push-v0"], 2),
+        "exploit": marl.exploit("marl/push-v0", 8, 2, quiet=True),
         "check": check("marl/push-v0"),
     }
     found = {(command, key) for command, result in results.items() for key in result}
