@@ -63,7 +63,7 @@ def _fire_from_nearer(mates: Array, dx: float, dy: float, scale: float) -> float
     damage = 0.0
     for mate in mates:
         if mate[LIFE] > 0:
-            kind = mate[KIND:].argmax()
+            kind = int(mate[KIND:].argmax())
             distance = hypot(mate[X] * scale - dx, mate[Y] * scale - dy)
             if distance < min(hypot(dx, dy), RANGE[kind]) and _ready(mate[COOLDOWN], kind):
                 damage += DAMAGE[kind]
@@ -75,7 +75,7 @@ def _decide(seen: Array, legal: Array) -> int:
     own, others = seen[-OWN_SIZE:], seen[:-OWN_SIZE].reshape(-1, OTHER_SIZE)
     if own[LIFE] <= 0:
         return STOP
-    kind, x, y = own[OWN_KIND:].argmax(), own[X] * SIDE, own[Y] * SIDE
+    kind, x, y = int(own[OWN_KIND:].argmax()), own[X] * SIDE, own[Y] * SIDE
     mates, stride = len(others) - (len(legal) - ATTACK), SPEED[kind] * STEP
 
     # With no opponent in sight, it goes to the centre and circles it.

@@ -109,10 +109,8 @@ class Battle(Game[BattleArguments]):
         return bots.play(seen, np.ascontiguousarray(masks, bool))
 
     def _army(self, name: str, size: int) -> dict[str, tuple[Space[Any], Space[Any]]]:
-        high = np.ones((self.count - 1) * sight.OTHER_SIZE + sight.OWN_SIZE, np.float32)
-        high[-sight.OWN_SIZE :][[sight.X, sight.Y]] = 2  # a unit can be pushed over the edge
+        length = (self.count - 1) * sight.OTHER_SIZE + sight.OWN_SIZE
+        numbers = spaces.Box(-1, 2, (length,))  # above 1 only if it is pushed over the edge
         actions = ATTACK + self.count - size
-        sees = spaces.Dict(
-            observation=spaces.Box(-1, high), action_mask=spaces.Box(0, 1, (actions,), np.int8)
-        )
+        sees = spaces.Dict(observation=numbers, action_mask=spaces.Box(0, 1, (actions,), np.int8))
         return {f"{name}_{index}": (sees, spaces.Discrete(actions)) for index in range(size)}

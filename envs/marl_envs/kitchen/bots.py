@@ -93,7 +93,8 @@ def _job(
     """The cells of the lowest rank, of which a cook should use one, and whether it must wait."""
     held, partner_holds = cooks[seat].held, cooks[1 - seat].held
     usable, lacking, urgent = _survey(seat, partner_holds, seen, items, tiles, reach)
-    targets, best, waits = [], FAR - 1, True
+    targets: list[int] = []
+    best, waits = FAR - 1, True
     for cell in range(len(tiles)):
         tile, item, timer, rank = tiles[cell], items[cell], seen[cell, rules.TIMER], FAR
         if held != NOTHING and (usable[held] or reach[1 - seat, cell]):

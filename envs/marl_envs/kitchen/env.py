@@ -39,10 +39,9 @@ class Kitchen(Game[KitchenArguments]):
             np.flatnonzero(used & (self.tiles == tile)) for tile in (FLOOR, COUNTER, POT)
         )
 
-        high = np.ones((self.height, self.width, rules.CHANNELS), np.uint8)
-        onions = np.array([rules.OWN + rules.HELD, rules.PARTNER + rules.HELD, rules.ITEM]) + 2
-        high[..., onions], high[..., rules.TIMER] = rules.RECIPE, rules.COOKING_STEPS
-        pair = spaces.Box(0, high, dtype=np.uint8), spaces.Discrete(len(rules.ACTIONS))
+        shape = self.height, self.width, rules.CHANNELS
+        sees = spaces.Box(0, rules.COOKING_STEPS, shape, np.uint8)
+        pair = sees, spaces.Discrete(len(rules.ACTIONS))
         self.seat({"agent_0": pair, "agent_1": pair})
         self.now.shaping = self._shaping = np.zeros_like(self.now.rewards)
         self.arrays = {
