@@ -1,9 +1,10 @@
 """A stand-in environment and player for the tests of videos and the window."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from gymnasium import spaces
 
-from marl.viewer.match import Cast, Seating
 from marl_envs.batch import Batch, Step, form_groups
 
 THREE = spaces.Discrete(3)
@@ -65,5 +66,14 @@ class Ones:
         }
 
 
-def cast(act, **others):
-    return Cast(act, lambda episode: Seating("A test"), **others)
+def cast(batch, act, human=None, advice=None):
+    """Stands in for a `Cast`."""
+    return SimpleNamespace(
+        batch=batch,
+        act=act,
+        human=human,
+        env="",
+        seat=lambda episode, seed: ("A test", ()),
+        advice=advice or (lambda step, slot: None),
+        odds=lambda step, slot: None,
+    )

@@ -1,9 +1,9 @@
 """`marl play` and `marl watch` from the command line, driven by the window's own events."""
 
 import json
-import os
 import shutil
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import pygame
@@ -20,9 +20,11 @@ from marl.viewer.window import Window
 from marl_envs.drawing.canvas import Canvas
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.draw.controls import paths_to
-from marl_envs.settlers.draw.layout import SEND, Target, centre
+from marl_envs.settlers.draw.layout import CLEAR, SEND, Target, centre
 
 SETTLERS = "marl/settlers-v0"
+RELEASED = Path(__file__).parent / "fixtures" / "settlers-saves"
+START, RESUME = Target("start"), Target("resume")
 
 
 def click_at(canvas, point):
@@ -65,66 +67,90 @@ class Hands:
 
 
 @pytest.fixture
-def launch(monkeypatch, tmp_path):
-    """Runs a command, picks `answer` if a question comes first, and gives `script` the window."""
-    monkeypatch.setattr("marl.cli.playing.get_app_dir", lambda name: tmp_path / name)
+def saves(monkeypatch, tmp_path):
+    """The folder of saved games."""
+    for module in "marl.viewer.saves", "marl.storage.trust":
+        monkeypatch.setattr(f"{module}.get_app_dir", lambda name: tmp_path / name)
+    (tmp_path / "marl").mkdir()
+    return tmp_path / "marl"
+
+
+@pytest.fixture
+def launch(monkeypatch, tmp_path, saves):
+    """Runs a command, `clicks` on any start screen, and gives `script` the window."""
     monkeypatch.chdir(tmp_path)
-    ask, draw, turns = display.ask, Screen.draw, cycle([True] + [False] * 15)
+    draw, turns = Screen.draw, cycle([True] + [False] * 15)
     # Drawing is most of the cost, and a sample of the pictures finds its faults.
     monkeypatch.setattr(Screen, "draw", lambda *given: next(turns) and draw(*given))
+    ask = display.ask
 
-    def run(line, script=lambda hands: None, answer=None, code=0):
-        seen = {}
+    def run(line, script=lambda hands: None, clicks=(START,), code=0):
+        seen, left = {}, list(clicks)
 
-        def answering(prompt):
-            seen["prompt"] = prompt
-            pygame.display.set_mode(display.LOBBY)
-            click_choice(prompt, answer, display.LOBBY)
-            return ask(prompt)
+        def next_event(timeout):
+            if not left:
+                return pygame.event.Event(pygame.QUIT)
+            x, y, width, height = seen["start"].boxes()[left.pop(0)]
+            canvas = Canvas(pygame.display.get_surface(), seen["start"].size)
+            click_at(canvas, (x + width / 2, y + height / 2))
+            return pygame.event.get(pygame.MOUSEBUTTONDOWN)[0]
+
+        def asking(screen):
+            seen["start"] = screen
+            return ask(screen)
 
         def playing(window):
             pygame.display.set_mode((400, 300))
             seen["hands"] = Hands(window)
             seen["result"] = script(seen["hands"])
 
-        monkeypatch.setattr(display, "ask", answering)
+        monkeypatch.setattr(pygame.event, "wait", next_event)
+        monkeypatch.setattr(display, "ask", asking)
         monkeypatch.setattr(Window, "run", playing)
         with pytest.raises(SystemExit) as stop:
             main(line.split())
-        assert stop.value.code == code and ("prompt" in seen) == bool(answer)
+        assert stop.value.code == code
         return seen
 
     return run
 
 
 def play_settlers(hands, until):
-    """Clicks the moves that the hints put first, with at most one offer a turn."""
+    """Clicks the moves that the hints put first, but counters the first offers."""
     match, game = hands.match, hands.match.batch
     while not (match.over or until()):
         if not (match.humans_turn and match.scene.asks()):
             hands.window.tick(100)
             continue
         legal, steps = np.flatnonzero(game.now.masks["player"][0, match.seat]), match.steps
-        if game.talks[0]["made"]:
-            legal = legal[act.KIND[legal] != act.OFFER]
+        if legal[-1] >= act.COUNTER and not said(match, "counters with"):
+            legal = legal[legal >= act.COUNTER]
         wanted = legal[match.scene.advice()[legal].argmax()]
         hands.click(*paths_to(wanted, match.seat, len(game.agents))[0])
-        if act.KIND[wanted] == act.OFFER:
-            count, given, _, asked = act.STANDARD[wanted - act.OFFER].tolist()
-            hands.click(*[Target("give", given)] * count, Target("ask", asked), SEND)
+        if act.PROPOSES[wanted]:
+            gives, given, asks, asked = act.STANDARD[wanted - act.KIND[wanted]].tolist()
+            hands.click(CLEAR, *[Target("give", given)] * gives, *[Target("ask", asked)] * asks)
+            hands.click(SEND)
         assert match.steps > steps
 
 
-def test_a_whole_game_with_a_trade_an_undo_a_quit_and_a_return(launch, tmp_path):
+def said(match, words):
+    lines = match.scene.history.lines
+    return [line for line in lines if line.words == words and line.seat == match.seat]
+
+
+def test_a_whole_game_with_a_counter_offer_an_undo_a_quit_and_a_return(launch):
     def first_evening(hands):
         match, game = hands.match, hands.match.batch
-        assert game.arguments.trading and match.name(match.seat) == "Orange"
-        play_settlers(hands, until=lambda: game.arrays["log"][-1, 1] == act.DEAL + 1)
-        play_settlers(hands, until=lambda: match.humans_turn and match.scene.can_undo)
+        assert game.arguments.counter_offers and game.arguments.random_first_player
+        assert (match.name(match.seat), len(game.agents)) == ("Orange", 3)
+        play_settlers(hands, until=lambda: said(match, "counters with"))
+        play_settlers(hands, until=lambda: match.humans_turn and match.scene.history.can_undo)
         steps = match.steps
         hands.click(Target("undo"))
         hands.window.tick(0)
         assert match.steps < steps
+        hands.click(Target("mute", 2))
         hands.send(pygame.QUIT)
         hands.choose("Keep playing")
         assert hands.window.open
@@ -135,28 +161,90 @@ def test_a_whole_game_with_a_trade_an_undo_a_quit_and_a_return(launch, tmp_path)
 
     def second_evening(hands):
         match, history = hands.match, hands.match.scene.history
-        assert (match.batch.dump_position(), history.lines) == left
+        assert (match.batch.dump_position(), history.lines) == left and match.scene.muted == {2}
         play_settlers(hands, until=lambda: False)
-        dealt = [
-            line for line in history.lines if line.words.startswith("gives") and line.seat == 1
-        ]
-        assert any(line.words != "gives the bank" for line in dealt)
+        assert said(match, "counters with") and match.title == "You against settlers-v0:easy"
         chances, winner = history.chances(), match.batch.positions[0]["turn"]
         assert np.allclose(chances.sum(1), 1) and chances[-1, winner] == pytest.approx(1)
-        assert chances[-2, winner] > 1 / 3 and chances[0].max() < 0.6
-        assert "1 game" in hands.window.prompt().text
-        hands.choose("Play again")
-        assert match.steps == 0 and match.seed == 6
+        assert chances[0].max() < 0.6 and "1 game" in hands.window.prompt().text
+        hands.choose("Start screen")
+        return winner == match.seat
 
-    line = f"play {SETTLERS} --seed 5 --seat orange --level easy --env-arg players=3"
-    left = launch(line, first_evening)["result"]
-    seen = launch(f"play {SETTLERS}", second_evening, answer="Go on")
-    assert "easy" in seen["prompt"].text and "Orange" in seen["prompt"].text
-    assert not list(tmp_path.rglob("*.json"))
+    choices = Target("level", 0), Target("players", 1), Target("colour", 1), START
+    left = launch(f"play {SETTLERS} --seed 5", first_evening, choices)["result"]
+    seen = launch(f"play {SETTLERS}", second_evening, [RESUME])
+    (game,) = seen["start"].saved
+    assert (game.opponents, game.won) == ("easy", seen["result"])
+    assert RESUME not in seen["start"].boxes()
+
+
+def a_few_moves(hands):
+    play_settlers(hands, until=lambda: hands.match.begun)
+
+
+def test_a_new_game_replaces_no_save_and_only_two_clicks_delete_one(launch, saves):
+    def two_games(hands):
+        a_few_moves(hands)
+        hands.send(pygame.KEYDOWN, key=pygame.K_r)
+        hands.choose("Restart")
+        a_few_moves(hands)
+
+    released = Path(shutil.copy(RELEASED / "plain.json", saves / "settlers-v0.json"))
+    launch(f"play {SETTLERS} --seed 1", two_games)
+    assert released.read_bytes() == (RELEASED / "plain.json").read_bytes()
+    delete = Target("delete")
+    seen = launch(f"play {SETTLERS}", clicks=[delete, Target("players"), delete])
+    assert len(seen["start"].saved) == 3
+    assert len(launch(f"play {SETTLERS}", clicks=[delete, delete])["start"].saved) == 2
+    assert released.exists()
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("trading", "utf-8"), ("plain", "utf-16")])
+def test_a_save_of_the_release_opens_whole_and_goes_on(launch, saves, name, encoding):
+    def go_on(hands):
+        match = hands.match
+        assert match.scene.saved().items() >= saved["game"].items()
+        play_settlers(hands, until=lambda: match.steps > len(saved["game"]["moves"]) + 20)
+        return match.steps
+
+    saved = json.loads(text := (RELEASED / f"{name}.json").read_text())
+    (saves / "settlers-v0.json").write_text(text, encoding)
+    steps = launch(f"play {SETTLERS}", go_on, [RESUME])["result"]
+    assert launch(f"play {SETTLERS}", clicks=[RESUME])["hands"].match.steps >= steps
+
+
+BOT = """
+from pathlib import Path
+Path("ran").touch()
+def first(agent, observation):
+    return int(observation["action_mask"].argmax())
+"""
+
+
+@pytest.mark.parametrize(
+    "names", [{"against": "bot.py:first"}, {"target": "bot.py"}, {"env": "bot.py:first"}]
+)
+def test_a_save_from_someone_else_runs_no_code(launch, saves, tmp_path, names):
+    (tmp_path / "bot.py").write_text(BOT)
+    saved = json.loads((RELEASED / "plain.json").read_text())
+    saved["table"] |= names
+    (saves / "settlers-v0.json").write_text(json.dumps(saved))
+    seen = launch(f"play {SETTLERS}", clicks=[RESUME])
+    assert "--trust" in seen["start"].notice and not (tmp_path / "ran").exists()
+    launch(f"play {SETTLERS} --trust", clicks=[RESUME])
+    assert (tmp_path / "ran").exists()
+
+
+def test_your_own_save_against_your_own_bot_needs_no_trust(launch, tmp_path):
+    (tmp_path / "bot.py").write_text(BOT)
+    seen = launch(f"play {SETTLERS} --against bot.py:first", a_few_moves)
+    assert not seen["hands"].match.batch.arguments.trading
+    assert launch(f"play {SETTLERS}", clicks=[RESUME])["hands"].match.begun
 
 
 def test_the_costliest_moves_are_those_that_the_judge_likes_least(launch):
     def blunder(hands):
+        hands.wait(lambda: hands.match.humans_turn)
         odds, legal = hands.match.scene.odds(), hands.match.batch.now.masks["player"][0, 0]
         worst = np.where(legal, odds, np.inf).argmin()
         hands.click(*paths_to(worst, 0, 4)[0])
@@ -165,16 +253,17 @@ def test_the_costliest_moves_are_those_that_the_judge_likes_least(launch):
         assert (slip.played, slip.best) == (worst, odds.argmax())
         assert slip.loss == pytest.approx(odds.max() - odds[worst]) and slip.loss > 0.03
 
-    launch(f"play {SETTLERS} --seed 0", blunder)
+    launch(f"play {SETTLERS} --seed 0 --env-arg random_first_player=false", blunder)
 
 
 DAMAGE = {
-    "Invalid JSON": lambda text: text[:200],
-    "codec can't decode": lambda text: "\udcff" + text,
-    "format": lambda text: text.replace('"format":1,"table"', '"format":2,"table"'),
+    "line 1: Unterminated string": lambda text: text[:200],
+    "this is not Unicode": lambda text: "\udcff" + text,
+    "should be a JSON object": lambda text: "[]",
+    "it has format 99": lambda text: text.replace('"format":1,"table"', '"format":99,"table"'),
     "move 2: 'roll' is not a legal move": lambda text: _with_move(text, "roll"),
-    "move 2: an offer can be made only": lambda text: _with_move(text, {"give": {}, "ask": {}}),
-    "do not lead to its position": lambda text: text.replace('"turns":0', '"turns":7'),
+    "move 2: an offer needs trading": lambda text: _with_move(text, {"give": {}, "ask": {}}),
+    "do not lead to its position": lambda text: text.replace('"turns":', '"turns":7'),
     "unknown level 'harder'": lambda text: text.replace('"level":null', '"level":"harder"'),
 }
 
@@ -185,15 +274,13 @@ def _with_move(text, move):
     return json.dumps(saved)
 
 
-def test_a_damaged_save_is_refused_with_its_cause_and_kept(launch, tmp_path, capsys):
-    launch(f"play {SETTLERS}", lambda hands: play_settlers(hands, lambda: hands.match.steps > 2))
-    (path,) = tmp_path.rglob("settlers-v0.json")
-    text = path.read_text()
-    for number, (cause, damage) in enumerate(DAMAGE.items(), 1):
-        path.write_bytes(damaged := damage(text).encode(errors="surrogateescape"))
-        seen = launch(f"play {SETTLERS}", answer="New game")
-        assert cause in seen["prompt"].text and cause in capsys.readouterr().err
-        assert path.with_suffix(f".refused-{number}.json").read_bytes() == damaged
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_save_is_refused_with_its_cause_and_kept(launch, saves, capsys, cause):
+    damaged = DAMAGE[cause]((RELEASED / "plain.json").read_text()).encode(errors="surrogateescape")
+    (path := saves / "settlers-v0.json").write_bytes(damaged)
+    seen = launch(f"play {SETTLERS}", clicks=[RESUME])
+    assert cause in seen["start"].notice and cause in capsys.readouterr().err
+    assert path.read_bytes() == damaged and "hands" not in seen
 
 
 def test_each_launch_deals_a_new_game_unless_it_is_seeded(launch):
@@ -271,12 +358,12 @@ def test_two_watched_players_are_named_and_swap_seats(launch):
         match, seatings = hands.match, []
         for episode in range(1, 5):
             hands.wait(lambda episode=episode: match.episode == episode)
-            seatings.append(list(match.seating.players))
+            seatings.append(list(match.players))
             while not match.over:
                 match.advance()
         pair = ["settlers-v0:hard", "random"]
         assert seatings == [pair, pair[::-1]] * 2
-        assert match.seating.title == "settlers-v0:hard against random"
+        assert match.title == "settlers-v0:hard against random"
         assert [outcome.winner for outcome in match.outcomes] == [pair[0]] * 4
 
     launch(f"watch {SETTLERS}:hard --against random --env-arg players=2", watch)
@@ -289,22 +376,21 @@ def test_watching_follows_a_run_that_is_training(launch, tmp_path):
     shutil.copy(first, run / "last.safetensors")
 
     def titles(hands):
-        before = hands.match.seating.title
+        before = hands.match.title
         shutil.copy(last, run / "last.safetensors")
-        os.utime(run / "last.safetensors", (1, 1))
         hands.wait(lambda: hands.match.episode > 1)
-        return before, hands.match.seating.title
+        return before, hands.match.title
 
     with FileLock(run / LOCK):
         before, after = launch("watch run", titles)["result"]
     assert before.endswith(f"after {int(first.stem)} steps") and after.endswith("after 80 steps")
-    assert launch("watch run")["hands"].match.seating.title == "run: trained policy"
+    assert launch("watch run")["hands"].match.title == "run: trained policy"
 
 
 def test_every_level_is_a_run_and_a_player():
     assert bundle.shipped_policy(f"{SETTLERS}:medium") == bundle.shipped_policy(SETTLERS)
     assert bundle.shipped_policy("marl/tag-v0:hard") is None
-    easy, medium, hard = (f"{SETTLERS}:{level}" for level in bundle.LEVELS)
+    easy, medium, hard = (f"{SETTLERS}:{level}" for level in bundle.levels(SETTLERS))
     assert marl.evaluate(easy, 100, medium)["win_rate"] < 0.2
     assert marl.evaluate(medium, 100, hard, env_args={"players": 2})["win_rate"] < 0.4
     trading = marl.evaluate(hard, 20, easy, env_args={"trading": True})

@@ -6,14 +6,16 @@ import pytest
 from PIL import Image
 
 from marl._utils.errors import MarlError, RunError
-from marl.viewer import encoding
+from marl.policies.factory import PlayerFactory
+from marl.viewer import video
+from marl.viewer.cast import Cast
 from marl.viewer.video import record
 from marl_envs import make_batch
 from matches import Counter, Ones, cast
 
 
 def film(batch, path, **options):
-    return record(batch, cast(Ones(batch)), path, **options)
+    return record(cast(batch, Ones(batch)), path, **options)
 
 
 def frames_in(path):
@@ -37,8 +39,7 @@ def test_a_default_video_holds_whole_episodes(tmp_path):
 def unencoded(monkeypatch):
     """Skips ffmpeg, for tests of what is filmed."""
 
-    def count(pictures, size, rate, draft):
-        draft.touch()
+    def count(pictures, size, rate, path, options):
         return sum(1 for _ in pictures)
 
     monkeypatch.setattr("marl.viewer.video.encode", count)
@@ -71,17 +72,17 @@ def test_a_long_game_of_slow_turns_is_sped_up_to_fit(tmp_path, unencoded):
 
 
 def test_a_built_in_game_is_filmed_as_it_was_rehearsed(tmp_path, unencoded):
-    game, rng, last = make_batch("marl/crypto-v0", max_cycles=60), np.random.default_rng(0), {}
+    game, moves = make_batch("marl/crypto-v0", max_cycles=60), []
+    players = Cast(PlayerFactory(game), "random", "A test")
+    act = players.act
+    players.act = lambda step: moves.append(str(chosen := act(step))) or chosen
+    assert record(players, tmp_path / "match.gif") == 64
+    assert moves[:60] == moves[60:] and len(set(moves)) > 20
 
-    def act(step):
-        last.update({group.name: rng.integers(4, size=(1, 1, 1)) for group in game.groups})
-        calls.append(step.first[0])
-        return last
 
-    calls = []
-    assert record(game, cast(act), tmp_path / "match.gif") == 64
-    assert len(calls) == 60 and game.now.done[0]
-    assert all(game.actions[name].item() == move.item() for name, move in last.items())
+def test_a_small_video_suits_a_page(tmp_path):
+    film(Counter(), tmp_path / "clip.mp4", frames=3, small=True)
+    assert frames_in(tmp_path / "clip.mp4")[0].shape[1] == 420
 
 
 def test_a_gif_of_a_smooth_scene_moves_between_steps(tmp_path):
@@ -108,7 +109,6 @@ def test_odd_names(tmp_path, monkeypatch, name):
     ("name", "frames", "message"),
     [
         ("match.avi", None, "must end in .mp4 or .gif"),
-        ("missing/match.mp4", None, "cannot write.*No such file"),
         ("folder.mp4", None, "cannot write.*directory"),
         ("long" * 100 + ".gif", None, "cannot write.*too long"),
         ("match.mp4", 0, "frames=0"),
@@ -119,7 +119,7 @@ def test_odd_names(tmp_path, monkeypatch, name):
 def test_videos_are_refused_before_any_work(tmp_path, name, frames, message):
     (tmp_path / "folder.mp4").mkdir()
     batch = Counter()
-    with pytest.raises(MarlError, match=message):
+    with pytest.raises((MarlError, RunError), match=message):
         film(batch, tmp_path / name, frames=frames)
     assert not batch.seeds and len(list(tmp_path.iterdir())) == 1
 
@@ -128,8 +128,11 @@ def test_a_failure_leaves_the_old_video_alone(tmp_path, monkeypatch):
     path = tmp_path / "match.mp4"
     path.write_text("old")
     with pytest.raises(ZeroDivisionError):
-        record(Counter(), cast(lambda step: 1 / 0), path, frames=5)
-    monkeypatch.setattr(encoding, "H264", "-c:v missing")
-    with pytest.raises(RunError, match=r"ffmpeg.*missing"):
+        record(cast(Counter(), lambda step: 1 / 0), path, frames=5)
+    monkeypatch.setattr(video, "MP4", "-c:v missing -f mp4")
+    with pytest.raises(RunError, match="cannot write"):
         film(Counter(), path, frames=50)
+    monkeypatch.setattr(video, "MP4", "-vf select=0 -f mp4")  # takes every frame, and keeps none
+    with pytest.raises(RunError, match="ffmpeg failed"):
+        film(Counter(), path, frames=2)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"

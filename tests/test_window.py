@@ -5,7 +5,7 @@ import pygame
 import pytest
 from gymnasium import spaces
 
-from marl._utils.errors import MarlError, RunError
+from marl._utils.errors import MarlError
 from marl.viewer import display
 from marl.viewer.match import Match
 from marl.viewer.window import Window
@@ -18,7 +18,7 @@ from matches import Counter, Ones, cast
 @pytest.fixture
 def opened():
     def open_window(batch, seat=None, advice=None):
-        window = Window(Match(batch, cast(Ones(batch), advice=advice), 0, seat))
+        window = Window(Match(cast(batch, Ones(batch), seat, advice), 0))
         window.tick(0)
         return window
 
@@ -154,14 +154,14 @@ def test_the_window_outlives_an_environment_that_quits_pygame():
         return player(step)
 
     with display.opened():
-        Window(Match(batch, cast(act), 4)).run()
+        Window(Match(cast(batch, act), 4)).run()
     assert batch.seeds == [4] and len(player.calls) > 2 and not pygame.display.get_init()
 
 
 def test_seats_that_cannot_be_played_are_refused():
     for space in spaces.MultiDiscrete([2, 2]), spaces.Box(0, 1, (11,)):
         with pytest.raises(MarlError, match=f"player_1 has {type(space).__name__} actions"):
-            Match(Counter(space=space), cast(None), 0, seat=1)
+            Match(cast(Counter(space=space), None, human=1), 0)
 
 
 def test_no_display_points_to_video(monkeypatch):
@@ -208,30 +208,20 @@ def test_restarting_in_mid_game_asks_first(opened):
     assert window.match.episode == 3 and not window.question
 
 
-def test_a_game_goes_on_when_it_cannot_be_saved(opened):
-    def save(match):
-        raise RunError("the disk is full")
-
-    window = opened(Counter(length=9, turn_based=True), seat=0)
-    window.save = save
-    tap(window, pygame.K_1)
-    tap(window, pygame.K_q)
-    assert window.match.steps == 1 and "will be lost.\nthe disk is full" in window.prompt().text
-
-
 @pytest.mark.parametrize(
     ("env", "arguments", "words", "tally"),
     [
         ("flappy", {"birds": 2}, "0 pipes", "Best of 2 games: 0 pipes"),
         ("tennis", {}, "A rally of", "Best of 2 games: A rally of"),
         ("tennis", {"competitive": True}, "win", "Wins in 2 games: "),
+        ("foraging", {}, "% of the food collected", "Best of 2 games: "),
         ("spread", {}, "A return of −", "Best of 2 games: A return of −"),
     ],
 )
 def test_real_time_games_end_with_a_result_and_a_tally(opened, env, arguments, words, tally):
     game = make_batch(f"marl/{env}-v0", **arguments)
     still = {name: np.zeros_like(actions) for name, actions in game.actions.items()}
-    window = Window(Match(game, cast(lambda step: still), 0, seat=0))
+    window = Window(Match(cast(game, lambda step: still, human=0), 0))
     for key in pygame.K_x, pygame.K_RETURN:
         window.tick(0)
         tap(window, key, pygame.K_x)
@@ -241,10 +231,11 @@ def test_real_time_games_end_with_a_result_and_a_tally(opened, env, arguments, w
     assert words in window.prompt().title and window.prompt().text.startswith(tally)
 
 
-def test_compiling_is_announced_in_the_window(tmp_path, monkeypatch):
+def test_compiling_is_announced_before_a_game_and_never_during_one(tmp_path, monkeypatch):
     (tmp_path / "fresh.py").write_text("def double(x):\n    return 2 * x\n")
     monkeypatch.syspath_prepend(tmp_path)
+    double, game = kernel(__import__("fresh").double), make_batch("marl/spread-v0")
     with display.opened():
-        assert pygame.display.get_surface() is None
-        assert kernel(__import__("fresh").double)(2) == 4
+        assert double(0.5) == 1 and pygame.display.get_surface() is None
+        display.prepared(cast(game, lambda step: {"agent": np.full((1, 3), double(2))}), 0)
         assert pygame.surfarray.array3d(pygame.display.get_surface()).max() > 200

@@ -1,13 +1,13 @@
 """The scenarios and trained policies that ship with the package."""
 
 from pathlib import Path
+from pkgutil import resolve_name
+
+from marl_envs.catalog import CATALOG
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries them inside the package; a clone has them beside it.
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
-
-LEVELS = "easy", "medium", "hard"
-DEFAULT_LEVEL = "medium"  # the policy that an environment's plain id stands for
 
 
 def scenarios() -> dict[str, Path]:
@@ -17,17 +17,14 @@ def scenarios() -> dict[str, Path]:
 def shipped_policy(name: str) -> Path | None:
     """The file for `marl/NAME-v0`, or for one of its levels, such as `marl/NAME-v0:hard`."""
     env_id, _, level = name.partition(":")
-    if level and level not in levels(env_id):
+    if env_id not in CATALOG or (level and level not in levels(env_id)):
         return None
-    path = _policy(env_id, level)
-    return path if env_id.startswith("marl/") and path.is_file() else None
+    stem = _ROOT / "results" / "policies" / env_id.removeprefix("marl/")
+    paths = Path(f"{stem}-{level}.safetensors"), Path(f"{stem}.safetensors")  # the usual level's
+    return next(filter(Path.is_file, paths), None)
 
 
 def levels(env_id: str) -> tuple[str, ...]:
-    """The levels of opponent that ship for an environment, if it has more than one."""
-    return LEVELS if _policy(env_id, LEVELS[-1]).is_file() else ()
-
-
-def _policy(env_id: str, level: str) -> Path:
-    suffix = "" if level in ("", DEFAULT_LEVEL) else f"-{level}"
-    return _ROOT / "results" / "policies" / f"{env_id.removeprefix('marl/')}{suffix}.safetensors"
+    """Those that a built-in game names, weakest first. The middle one is the usual one."""
+    game = env_id in CATALOG and resolve_name(f"marl_envs.{CATALOG[env_id].game}")
+    return getattr(game, "levels", ())

@@ -2,13 +2,11 @@
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from marl._utils import bundle
 from marl._utils.errors import MarlError, unknown
@@ -18,131 +16,158 @@ from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
 from marl.config.request import make_request
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.matches import Match, Rival
-from marl.evaluation.scores import Source, seat
-from marl.policies.factory import PlayerFactory, full_name, is_run
+from marl.policies.factory import PlayerFactory, Source, full_name, is_run
+from marl.policies.lineup import Lineup
 from marl.policies.saved import PLAIN, SavedPolicy
 from marl.policies.sharing import widened
 from marl.storage.folder import Folder
-from marl.viewer.match import slot_of
-from marl.viewer.saves import Table
+from marl.viewer.boards import board_of
+from marl.viewer.cast import Cast
+from marl.viewer.saves import MatchRequest
+from marl_envs.batch import Batch
 from marl_envs.catalog import make_game
 
 SHORTEST_GAME = 30  # seconds; a human's game is not cut short sooner by `max_cycles`
+SHIPPED = "shipped policy"
 
 
-@dataclass
-class Side:
-    """The player that a command's target stands for."""
-
-    source: Source
-    kind: str
-    env_spec: EnvSpec
-    folder: Folder | None = None
-
-
-def open_match(stack: ExitStack, table: Table, seed: int) -> tuple[Match, str]:
-    """The match, and the name of its environment."""
+def open_cast(stack: ExitStack, request: MatchRequest, seed: int) -> Cast:
     stack.enter_context(torch_threads(1))
-    side, name = _find_side(table), _short(table.target)
-    if isinstance(side.source, SavedPolicy):
-        side.source.play_greedily(table.greedy)
-    elif table.greedy is not None:
-        raise MarlError(f"--greedy and --sample are for a policy, and {table.target} has none")
-    rival = _find_rival(table, side)
+    source, kind, env_spec, folder = _find_player(request)
+    if isinstance(source, SavedPolicy):
+        source.play_greedily(request.greedy)
+    elif request.greedy is not None:
+        raise MarlError(f"--greedy and --sample are for a policy, and {request.target} has none")
+    env, playing = env_spec.name, request.seat is not None
+    opponent = _find_opponent(request, env, playing and kind == SHIPPED)
     # The strongest level says who is winning, and advises a human who has brought no run.
-    judge = f"{side.env_spec.name}:{levels[-1]}" if (levels := _levels(side)) else None
-    env_spec = replace(widened(side.env_spec, [rival, judge]), contest=bool(rival))
-    if table.seat is not None and env_spec.built_in:
-        env_spec = _for_a_human(env_spec, table.env_args, [side.source, rival])
+    judge = f"{env}:{levels[-1]}" if (levels := bundle.levels(env)) else None
+    env_spec = replace(widened(env_spec, [opponent, judge]), contest=bool(opponent))
+    if playing and env_spec.built_in:
+        env_spec = _for_a_human(env_spec, request.env_args, [source, opponent])
     batch = stack.enter_context(open_batch(env_spec, 1, render=True))
-    players = PlayerFactory(batch, side.folder)
-    title, source, human, against = f"{name}: {side.kind}", side.source, None, None
-    if table.seat is not None:
-        human = slot_of(batch, env_spec.name, table.seat or batch.agents[0])
-    if rival:
-        other = _short(table.against or rival)
-        names = (table.against, table.target) if other == name else (other, name)
-        against = Rival(rival, *map(str, names))
-        title = f"{'You' if human is not None else against.own_name} against {against.name}"
-        source = judge if judge and human is not None and side.kind == "shipped policy" else source
-    match = Match(players, source, title, seed, against, human)
+    factory, names = PlayerFactory(batch, folder), (_short(request.target), _short(opponent or ""))
+    names = (request.target, request.against or "") if names[0] == names[1] else names
+    title = f"{'You' if playing else names[0]} against {names[1]}"
+    human = _slot_of(batch, env, request.seat or batch.agents[0]) if playing else None
+    source = judge if judge and playing and kind == SHIPPED else source
+    cast = Cast(factory, source, title if opponent else f"{names[0]}: {kind}", opponent, human)
+    cast.env, cast.names = env, names
     if judge:
-        match.judge = seat(players, [(judge, np.ones((1, len(batch.agents)), bool))], seed)
-    if side.folder and Path(table.target).suffix != ".safetensors":
-        match.newer = _follower(side.folder, table)
-    return match, env_spec.name
+        cast.judge = Lineup.of(batch, judge).controller(factory, seed)
+    if folder and folder.in_use and Path(request.target).suffix != ".safetensors":
+        cast.latest = partial(_latest, folder.weights(request.which or "last"), request)
+    return cast
 
 
-def _find_side(table: Table) -> Side:
+def level_of(cast: Cast) -> str | None:
+    """The level of a cast's opponent, if it is one."""
+    return next((x for x in bundle.levels(cast.env) if cast.opponent == f"{cast.env}:{x}"), None)
+
+
+def opponents_of(request: MatchRequest) -> str:
+    return request.level or _short(request.against or request.target)
+
+
+def portable(request: MatchRequest) -> MatchRequest:
+    """`request` with its files named in full, so that it can be opened from any folder."""
+    path, named = Path(request.target).expanduser(), request.target in bundle.scenarios()
+    target = str(path.absolute()) if path.exists() and not named else request.target
+    against = request.against and full_name(request.against)
+    return request.model_copy(update={"target": target, "against": against})
+
+
+def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | None]:
     """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
-    target, path = table.target, Path(table.target).expanduser()
-    path = path.parent if path.name == "config.json" else path
-    if (
-        Folder(path).config.is_file()
-        or path.suffix == ".safetensors"
-        or (path.is_dir() and target not in bundle.scenarios())
-    ):
-        _await_first_policy(Folder(path))
-        loaded = LoadedRun.open(path, table.which or "best", table.env, table.env_args)
-        return Side(loaded.snapshot, "trained policy", loaded.env_spec, loaded.folder)
-    env_id, _, level = target.partition(":")
-    if level and bundle.levels(env_id):
-        loaded = LoadedRun.open(_level(env_id, level), "best", table.env, table.env_args)
-        return Side(loaded.snapshot, "shipped policy", loaded.env_spec)
-    env_spec = make_request(target, env=table.env, env_args=table.env_args).env_spec
-    if env_spec.built_in and (shipped := bundle.shipped_policy(env_spec.name)):
+    target, path = request.target, _run_path(request.target)
+    is_folder = path.is_dir() and target not in bundle.scenarios()
+    if Folder(path).config.is_file() or path.suffix == ".safetensors" or is_folder:
+        if _unevaluated(Folder(path)):
+            print("Waiting for the run's first evaluation.", file=sys.stderr)
+        while _unevaluated(Folder(path)):
+            time.sleep(0.5)
+        loaded = LoadedRun.open(path, request.which or "best", request.env, request.env_args)
+        loaded.changes()
+        return loaded.snapshot, "trained policy", loaded.env_spec, loaded.folder
+    env, _, level = target.partition(":")
+    if level and bundle.levels(env):
+        loaded = LoadedRun.open(_level(env, level), "best", request.env, request.env_args)
+        return loaded.snapshot, SHIPPED, loaded.env_spec, None
+    env_spec = make_request(target, env=request.env, env_args=request.env_args).env_spec
+    if shipped := bundle.shipped_policy(env_spec.name):
         loaded = LoadedRun.open(shipped, env_args=env_spec.args)
         if _fits(loaded.snapshot, loaded.env_spec):
-            return Side(loaded.snapshot, "shipped policy", loaded.env_spec)
+            return loaded.snapshot, SHIPPED, loaded.env_spec, None
     with open_batch(env_spec, 1) as batch:
         source, kind = ("scripted", "bot") if batch.has_bot else ("random", "random moves")
-    return Side(source, kind, env_spec)
+    return source, kind, env_spec, None
 
 
-def _find_rival(table: Table, side: Side) -> str | None:
-    if table.against and table.level:
+def _unevaluated(folder: Folder) -> bool:
+    return folder.config.is_file() and not folder.weights("last").exists() and folder.in_use
+
+
+def _latest(path: Path, request: MatchRequest) -> SavedPolicy:
+    policy = LoadedRun.open(path, env=request.env).snapshot
+    policy.play_greedily(request.greedy)
+    return policy
+
+
+def _find_opponent(request: MatchRequest, env: str, usual_level: bool) -> str | None:
+    if request.against and request.level:
         raise MarlError("--level and --against both name your opponents: give one of them")
-    if table.against:
-        return full_name(table.against)
-    if table.level:
-        return _level(side.env_spec.name, table.level)
-    if table.seat is not None and side.kind == "shipped policy" and _levels(side):
-        return _level(side.env_spec.name, table.target.partition(":")[2] or bundle.DEFAULT_LEVEL)
+    if request.against:
+        return full_name(request.against)
+    if request.level:
+        return _level(env, request.level)
+    if usual_level and (levels := bundle.levels(env)):
+        named = request.target.removeprefix(f"{env}:")
+        return _level(env, named if named in levels else levels[len(levels) // 2])
     return None
 
 
-def _levels(side: Side) -> tuple[str, ...]:
-    return bundle.levels(side.env_spec.name) if side.env_spec.built_in else ()
-
-
-def _level(env_id: str, level: str) -> str:
-    if not (levels := bundle.levels(env_id)):
-        raise MarlError(f"{env_id} has no levels: choose your opponents with --against")
+def _level(env: str, level: str) -> str:
+    if not (levels := bundle.levels(env)):
+        raise MarlError(f"{env} has no levels: choose your opponents with --against")
     if level not in levels:
         raise unknown("level", level, levels)
-    return f"{env_id}:{level}"
+    return f"{env}:{level}"
+
+
+def _run_path(name: str) -> Path:
+    path = Path(name).expanduser()
+    return path.parent if path.name == "config.json" else path
 
 
 def _short(name: str) -> str:
-    path = Path(name).expanduser()
-    return (path.parent if path.name == "config.json" else path).resolve().name
+    return _run_path(name).resolve().name
+
+
+def _slot_of(batch: Batch, env: str, name: str) -> int:
+    """The slot of the agent that has this name, in the environment or in its picture."""
+    if name in batch.agents:
+        return batch.agents.index(name)
+    scene, board = batch.scene(), board_of(env)
+    shown = [scene.name(slot) for slot in range(len(batch.agents))] if scene else []
+    shown = list(board.names) if board else shown
+    for slot, known in enumerate(shown):
+        if known and known.casefold() == name.casefold():
+            return slot
+    raise unknown("agent", name, [*filter(None, shown), *batch.agents])
 
 
 def _for_a_human(env_spec: EnvSpec, given: dict[str, Any], players: list[Source | None]) -> EnvSpec:
-    """The arguments that make a built-in game worth playing, but for those that were `given`."""
+    """With the arguments that make a built-in game worth playing, where its players allow them."""
     game = make_game(env_spec.name, restored(env_spec.args))
-    usual, wanted = game.arguments.model_dump(), dict[str, Any]()
-    if "max_cycles" in usual:
-        wanted["max_cycles"] = max(usual["max_cycles"], SHORTEST_GAME * game.fps)
-    if usual.get("player_counts"):
-        wanted["player_counts"] = None
-    if "trading" in usual:
-        trading = replace(env_spec, args={**env_spec.args, "trading": True})
-        wanted["trading"] = usual["trading"] or all(_fits(p, trading) for p in players if p)
-    return replace(
-        env_spec, args={**env_spec.args, **{k: wanted[k] for k in wanted.keys() - given}}
-    )
+    wanted = dict(getattr(game, "human_arguments", {}))
+    if steps := getattr(game.arguments, "max_cycles", None):
+        wanted["max_cycles"] = max(steps, SHORTEST_GAME * game.fps)
+    for name in sorted(wanted.keys() - given):
+        changed = replace(env_spec, args={**env_spec.args, name: wanted[name]})
+        same_spaces = make_game(changed.name, restored(changed.args)).groups == game.groups
+        if same_spaces or all(_fits(player, changed) for player in players if player):
+            env_spec = changed
+    return env_spec
 
 
 def _fits(player: Source, env_spec: EnvSpec) -> bool:
@@ -151,39 +176,7 @@ def _fits(player: Source, env_spec: EnvSpec) -> bool:
         return player in PLAIN
     with open_batch(env_spec, 1) as batch:
         try:
-            for group in batch.groups:
-                PlayerFactory(batch).player(player, group, np.random.default_rng(0))
+            Lineup.of(batch, player).controller(PlayerFactory(batch), 0)
         except MarlError:
             return False
     return True
-
-
-def _follower(folder: Folder, table: Table) -> Callable[[], SavedPolicy | None]:
-    """Gives a run's latest policy, or the one asked for, whenever training has written another."""
-    path = folder.weights(table.which or "last")
-
-    def written() -> int | None:
-        return path.stat().st_mtime_ns if path.exists() else None
-
-    seen = None if folder.in_use else written()
-
-    def newer() -> SavedPolicy | None:
-        nonlocal seen
-        before, seen = seen, written()
-        if seen in (before, None):
-            return None
-        policy = LoadedRun.open(path, env=table.env).snapshot
-        policy.play_greedily(table.greedy)
-        return policy
-
-    return newer
-
-
-def _await_first_policy(folder: Folder) -> None:
-    def waiting() -> bool:
-        return not folder.weights("last").exists() and folder.in_use
-
-    if folder.config.is_file() and waiting():
-        print("Waiting for the run's first evaluation.", file=sys.stderr)
-        while waiting():
-            time.sleep(0.5)

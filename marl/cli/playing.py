@@ -1,70 +1,81 @@
-"""Opens the window for `watch` and `play`, and offers to go on with a saved game."""
+"""Opens the window for `watch` and `play`, after a start screen if the game has one."""
 
 import sys
+from collections import defaultdict
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
-from typer import get_app_dir
-
-from marl._utils import bundle
 from marl._utils.text import printable, say
-from marl.cli.matches import open_match
-from marl.policies.factory import full_name
+from marl.cli.matches import level_of, open_cast, opponents_of, portable
+from marl.storage import trust
 from marl.viewer import display
-from marl.viewer.match import Match
-from marl.viewer.prompts import Choice, Prompt
-from marl.viewer.saves import SavedGame, SaveFile, Table
+from marl.viewer.saves import MatchRequest, Progress, SavedGame, saved_games, unused_path
 from marl.viewer.window import Window
 from marl_envs.drawing.scene import KeptScene
+from marl_envs.drawing.start import Delete, Listed, NewGame
 
 
-def show(stack: ExitStack, table: Table, seed: int) -> None:
+def show(stack: ExitStack, request: MatchRequest, seed: int) -> None:
     """Plays until the window is closed."""
-    players, env = open_match(stack, table, seed)  # first, so that bad input is named at once
+    cast = open_cast(stack, request, seed)  # first, so that bad input is named at once
     stack.enter_context(display.opened())
-    batch, cast, human = players.batch, players.cast(env), players.human
-    if human is not None and batch.snapshot() is not None:
-        batch.step(cast.act(batch.reset(seed)))  # compiles now, and not after the first key
-    match = Match(batch, cast, seed, human)
-    if human is None or not isinstance(match.scene, KeptScene):
+    match = display.prepared(cast, seed)
+    if cast.human is None or not isinstance(match.scene, KeptScene):
         Window(match).run()
         return
-    file = SaveFile(Path(get_app_dir("marl"), f"{Path(env).name}.json"))
-    new = Choice("New game", "N", Window(match, partial(file.write, _portable(table))).run)
-    question = _offer_saved_game(stack, file, env, [new, Choice("Quit", "Esc", lambda: None)])
-    (display.ask(question) if question else new).do()
+    screen = match.scene.start_screen(opponents_of(request), level_of(cast), request.env_args)
+    while True:
+        paths = {path.name: path for path in saved_games(cast.env)}
+        screen.saved = [_listed(path) for path in paths.values()]
+        choice, screen.notice = display.ask(screen), ""
+        if choice is None:
+            return
+        try:
+            if isinstance(choice, Delete):
+                paths[choice.name].unlink(missing_ok=True)
+                continue
+            if isinstance(choice, NewGame):
+                changes = {"level": choice.level, "seat": choice.seat, "env_args": choice.arguments}
+                window = _open(stack, portable(request).model_copy(update=changes), seed)
+            else:
+                window = _resume(stack, paths[choice.name], cast.env)
+        except (ValueError, OSError) as error:
+            screen.notice = printable(str(error))
+            say(f"marl: {screen.notice}", sys.stderr)
+            continue
+        window.run()
+        if not window.back_to_start:
+            return
+        seed = max(seed, window.match.seed) + 1
 
 
-def _offer_saved_game(
-    stack: ExitStack, file: SaveFile, env: str, others: list[Choice]
-) -> Prompt | None:
-    """The question to begin with, if `file` holds anything."""
+def _listed(path: Path) -> Listed:
     try:
-        if not (saved := file.read()):
-            return None
-        match = _replayed(stack, saved, env)
-    except ValueError as error:
-        text = printable(f"{error}. The file is kept as {file.set_aside()}")
-        say(f"marl: the saved game cannot be played: {text}", sys.stderr)
-        return Prompt("The saved game cannot be played", text, others)
-    go_on = Choice("Go on", "Enter", Window(match, partial(file.write, saved.table)).run)
-    text = f"{match.seating.title}\n{saved.game.summary}"
-    return Prompt("Go on with your saved game?", text, [go_on, *others])
+        saved = SavedGame.read(path)
+    except ValueError:
+        return Listed(path.name, None, path.name)
+    return Listed(path.name, opponents_of(saved.table), saved.game.summary, saved.game.won)
 
 
-def _replayed(stack: ExitStack, saved: SavedGame, env: str) -> Match:
-    players, its_env = open_match(stack, saved.table, saved.seed)
-    if players.human is None or its_env != env:
-        raise ValueError(f"it is not a game of {env} with a seat for you")
-    match = Match(players.batch, players.cast(env), saved.seed, players.human)
-    match.replay(saved.game.model_dump())
-    return match
+def _open(stack: ExitStack, request: MatchRequest, seed: int, path: Path | None = None) -> Window:
+    """A window that keeps its first game at `path`, and each other in a file of its own."""
+    match = display.prepared(open_cast(stack, request, seed), seed)
+    paths = defaultdict(lambda: unused_path(match.cast.env), {1: path} if path else {})
+
+    def save(scene: KeptScene) -> None:
+        game = Progress(**scene.saved())
+        SavedGame(table=request, seed=match.seed, game=game).write(paths[match.episode])
+
+    return Window(match, save)
 
 
-def _portable(table: Table) -> Table:
-    """`table` with its files named in full, so that it can be opened from any folder."""
-    path, named = Path(table.target).expanduser(), table.target in bundle.scenarios()
-    target = str(path.absolute()) if path.exists() and not named else table.target
-    against = table.against and full_name(table.against)
-    return table.model_copy(update={"target": target, "against": against})
+def _resume(stack: ExitStack, path: Path, env: str) -> Window:
+    saved = SavedGame.read(path)
+    trust.require(path, saved.table.code(), saved.table.env_args)
+    window = _open(stack, saved.table, saved.seed, path)
+    match = window.match
+    if match.seat is None or match.cast.env != env or not isinstance(match.scene, KeptScene):
+        raise ValueError(f"{path.name} is not a game of {env} with a seat for you")
+    match.scene.replay(saved.game.model_dump())
+    match.steps, match.begun = len(saved.game.moves), True
+    return window

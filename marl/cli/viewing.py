@@ -2,15 +2,13 @@
 
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from marl._utils import bundle
 from marl._utils.errors import MarlError
 from marl._utils.text import say
 from marl.cli import options as o
@@ -35,28 +33,13 @@ def watch(
     against: o.Against = None,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
+    trust: o.Trust = False,
 ) -> None:
     """Watch a policy in a window, or record a video."""
     if frames is not None and not video:
         raise MarlError("--frames is the length of a video: add --video FILE.mp4")
-    from marl.cli.matches import open_match
-    from marl.cli.playing import show
-    from marl.viewer.saves import Table
-
-    table = Table(
-        target=target,
-        which=which,
-        greedy=greedy,
-        against=against,
-        env=env,
-        env_args=o.pairs(env_args),
-    )
-    with _session() as stack:
-        if video:
-            match, name = open_match(stack, table, seed)
-            say(f"Wrote {match.record(video, frames, name)} frames to {video}")
-        else:
-            show(stack, table, seed)
+    given = {"target": target, "which": which, "greedy": greedy, "against": against, "env": env}
+    _show(given | {"env_args": o.pairs(env_args)}, seed, trust, video, frames)
 
 
 def play(
@@ -72,36 +55,37 @@ def play(
     ] = None,
     against: Annotated[str | None, Option(metavar="PLAYER", help=f"{o.PLAYERS}.")] = None,
     level: Annotated[
-        str | None,
-        Option(
-            metavar="|".join(bundle.LEVELS),
-            help=f"Your opponents in Settlers.  [default: {bundle.DEFAULT_LEVEL}]",
-        ),
+        str | None, Option(help="Your opponents, in a game with levels: easy, medium or hard.")
     ] = None,
     env: o.Env = None,
     env_args: o.EnvArgs = None,
+    trust: o.Trust = False,
 ) -> None:
     """Control one agent yourself, with the keyboard or the mouse."""
-    from marl.cli.playing import show
-    from marl.viewer.saves import Table
-
-    table = Table(
-        target=target,
-        which=which,
-        greedy=greedy,
-        against=against,
-        level=level,
-        env=env,
-        env_args=o.pairs(env_args),
-        seat=seat or "",
-    )
-    with _session() as stack:
-        show(stack, table, secrets.randbelow(1_000_000) if seed is None else seed)
+    given = {"target": target, "which": which, "greedy": greedy, "against": against, "env": env}
+    own = {"env_args": o.pairs(env_args), "level": level, "seat": seat or ""}
+    _show(given | own, secrets.randbelow(1_000_000) if seed is None else seed, trust)
 
 
-@contextmanager
-def _session() -> Iterator[ExitStack]:
+def _show(
+    given: dict[str, Any],
+    seed: int,
+    trust: bool,
+    video: Path | None = None,
+    frames: int | None = None,
+) -> None:
     from marl._utils.runtime import announcing_compilation
+    from marl.cli.matches import open_cast
+    from marl.cli.playing import show
+    from marl.storage.trust import trusting
+    from marl.viewer.saves import MatchRequest
+    from marl.viewer.video import record
 
-    with announcing_compilation(partial(print, file=sys.stderr)), ExitStack() as stack:
-        yield stack
+    request = MatchRequest(**given)
+    announcing = announcing_compilation(partial(print, file=sys.stderr))
+    with announcing, trusting(trust), ExitStack() as stack:
+        if video:
+            count = record(open_cast(stack, request, seed), video, seed, frames)
+            say(f"Wrote {count} frames to {video}")
+        else:
+            show(stack, request, seed)

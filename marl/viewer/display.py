@@ -1,4 +1,4 @@
-"""The display, and what it shows before a match: a question, or that kernels are compiling."""
+"""The display, and what it shows before a match: a start screen, or that kernels are compiling."""
 
 import os
 import sys
@@ -9,10 +9,13 @@ import pygame
 
 from marl._utils.errors import MarlError
 from marl._utils.runtime import before_compiling
-from marl.viewer.prompts import Choice, Prompt
+from marl.viewer.cast import Cast
+from marl.viewer.match import Match
+from marl.viewer.prompts import Prompt
 from marl_envs.drawing.canvas import BACKGROUND, Canvas
+from marl_envs.drawing.start import Delete, NewGame, Resume, StartScreen
 
-LOBBY = 720, 420
+LOBBY = 980, 620
 COMPILING = Prompt(
     "Compiling the game",
     "This happens once on each machine, and can take a minute.\nLater launches start at once.",
@@ -29,39 +32,46 @@ def opened() -> Iterator[None]:
             raise MarlError(
                 "there is no display for a window; use marl watch with --video FILE.mp4"
             )
-        with before_compiling(_show_notice):
-            yield
+        yield
     finally:
         pygame.display.quit()
 
 
-def ask(prompt: Prompt) -> Choice:
-    """Waits for a choice. Closing the window is the last one."""
-    clock = pygame.time.Clock()
+def prepared(cast: Cast, seed: int) -> Match:
+    """A match whose kernels are compiled. The notice of that never interrupts a game."""
+    with before_compiling(_show_notice):
+        if cast.batch.snapshot() is not None:  # a built-in game, in which a trial step is harmless
+            cast.batch.step(cast.act(cast.batch.reset(seed)))
+        return Match(cast, seed)
+
+
+def ask(screen: StartScreen) -> NewGame | Resume | Delete | None:
+    """Waits for a choice, or for the window to be closed."""
     while True:
-        canvas = _show(prompt)
-        for happening in pygame.event.get():
-            if happening.type == pygame.QUIT:
-                return prompt.choices[-1]
-            if choice := prompt.chosen(happening, canvas, LOBBY):
-                return choice
-        clock.tick(30)
+        screen.draw(canvas := _blank(screen.size))
+        pygame.display.flip()
+        event = pygame.event.wait(500)  # not for ever, so that Ctrl-C is heard
+        if event.type == pygame.QUIT or (
+            event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
+        ):
+            return None
+        if choice := screen.handle(event, canvas):
+            return choice
 
 
-def _show(prompt: Prompt) -> Canvas:
+def _blank(size: tuple[int, int]) -> Canvas:
     pygame.display.init()
     if not (surface := pygame.display.get_surface()):
         pygame.display.set_caption("marl")
         surface = pygame.display.set_mode(LOBBY, pygame.RESIZABLE)
     surface.fill(BACKGROUND)
-    prompt.draw(canvas := Canvas(surface, LOBBY), LOBBY)
-    pygame.display.flip()
-    return canvas
+    return Canvas(surface, size)
 
 
 def _show_notice() -> None:
     """Drawing it again for each kernel also tells the desktop that all is well."""
-    _show(COMPILING)
+    COMPILING.draw(_blank(LOBBY), LOBBY)
+    pygame.display.flip()
     pygame.event.pump()
 
 

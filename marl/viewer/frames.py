@@ -9,10 +9,10 @@ from gymnasium import spaces
 from marl._utils.errors import MarlError
 from marl.viewer.boards import Board
 from marl.viewer.controls import DIGITS, Picker, pushed
-from marl.viewer.prompts import is_click
 from marl_envs.batch import Array, Batch
 from marl_envs.drawing.canvas import BACKGROUND, INK, PALETTE, PANEL, Box, Canvas, Colour, inside
-from marl_envs.drawing.scene import Scene
+from marl_envs.drawing.picture import as_surface, draw_picture
+from marl_envs.drawing.scene import Scene, is_click
 
 ROOM = 800, 600  # what a picture is scaled to fit
 PICKER = 48  # the height of the row of actions below it
@@ -43,11 +43,7 @@ class FrameScene(Scene):
 
     def draw(self, canvas: Canvas) -> None:
         canvas.fill(BACKGROUND)
-        picture = self._fetch()
-        area = picture.get_rect().fit((0, 0), canvas.pixel((self.size[0], self._height)))
-        blocky = area.width >= 3 * picture.get_width()  # a grid world, which smoothing would smear
-        scale = pygame.transform.scale if blocky else pygame.transform.smoothscale
-        canvas.surface.blit(scale(picture, area.size), area)
+        draw_picture(canvas, self._fetch(), (self.size[0], self._height))
         if self._picker:
             self._draw_choices(canvas, self._picker)
 
@@ -135,5 +131,5 @@ class FrameScene(Scene):
     def _fetch(self) -> pygame.Surface:
         """The present picture. Asking for one may be slow, so that is done once a step."""
         if self._picture is None:
-            self._picture = pygame.surfarray.make_surface(self.batch.frame().swapaxes(0, 1))
+            self._picture = as_surface(self.batch.frame())
         return self._picture

@@ -18,6 +18,7 @@ from marl_envs.drawing.canvas import (
     blend,
     inside,
 )
+from marl_envs.drawing.scene import is_click
 
 KEYS = {
     "Enter": (pygame.K_RETURN, pygame.K_KP_ENTER),
@@ -86,7 +87,3 @@ class Prompt:
     def _panel(self, size: tuple[int, int]) -> Box:
         height = 80 + LINE * len(self._lines()) + (BUTTON[1] + 18) * bool(self.choices)
         return self.strip or ((size[0] - WIDTH) / 2, (size[1] - height) * 0.3, WIDTH, height)
-
-
-def is_click(event: pygame.event.Event) -> bool:
-    return bool(event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT)

@@ -1,19 +1,22 @@
-"""The file in which a human's game is kept: how it was started, and every move since."""
+"""The files in which a human's games are kept: how each was started, and every move since."""
 
-from itertools import count
+import uuid
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typer import get_app_dir
 
-from marl._utils.errors import RunError
+from marl._utils import bundle
+from marl.policies.saved import PLAIN
+from marl.storage import trust
 from marl.storage.archive import write_text
-from marl.viewer.match import Match
-from marl_envs.drawing.scene import KeptScene
+from marl.storage.edited import read_json
+from marl.storage.upgrade import FORMAT, upgrade
 from marl_envs.validation import first_problem
 
 
-class Table(BaseModel):
+class MatchRequest(BaseModel):
     """What `watch` or `play` was asked for."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -27,54 +30,50 @@ class Table(BaseModel):
     env_args: dict[str, Any] = {}
     seat: str | None = None  # the human's; "" is the first
 
+    def code(self) -> list[str]:
+        """The names that may lead to code: all but those of what comes with the package."""
+        ours = {None, *PLAIN, *bundle.scenarios()}
+        names = {self.target, self.against, self.env} - ours
+        return [name for name in names if name and not bundle.shipped_policy(name)]
 
-class Game(BaseModel):
+
+class Progress(BaseModel):
+    """What `KeptScene.saved` gives."""
+
     model_config = ConfigDict(extra="allow")
 
     summary: str
     moves: list[Any]
+    won: bool | None = None
 
 
 class SavedGame(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
-    table: Table
+    format: int = FORMAT
+    table: MatchRequest
     seed: int = Field(ge=0)
-    game: Game
+    game: Progress
 
-
-class SaveFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def read(self) -> SavedGame | None:
-        """The saved game, if there is one, or a ValueError that says what is wrong with it."""
+    @staticmethod
+    def read(path: Path) -> "SavedGame":
+        """It runs no code. A ValueError says what is wrong with the file."""
+        tree = read_json(path)
         try:
-            return SavedGame.model_validate_json(self.path.read_text(encoding="utf-8-sig"))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            raise ValueError(error.strerror) from None
+            return SavedGame.model_validate(upgrade(tree) if isinstance(tree, dict) else tree)
         except ValidationError as error:
-            raise ValueError(str(first_problem(error))) from None
+            raise ValueError(f"{path}: {first_problem(error)}") from None
 
-    def write(self, table: Table, match: Match) -> None:
-        """Keeps a game that is under way, and forgets one that is over."""
-        assert isinstance(match.scene, KeptScene)
-        try:
-            if match.over:
-                self.path.unlink(missing_ok=True)
-            else:
-                saved = SavedGame(table=table, seed=match.seed, game=Game(**match.scene.saved()))
-                write_text(self.path, saved.model_dump_json())
-        except OSError as error:
-            raise RunError(f"cannot write {self.path} ({error.strerror})") from None
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json())
+        trust.remember(path, self.table.code(), self.table.env_args)
 
-    def set_aside(self) -> Path:
-        """Moves a file that cannot be played to a name that no later game will take."""
-        names = (self.path.with_suffix(f".refused-{number}.json") for number in count(1))
-        try:
-            return self.path.rename(next(name for name in names if not name.exists()))
-        except OSError as error:
-            raise RunError(f"cannot move {self.path} aside ({error.strerror})") from None
+
+def saved_games(env: str) -> list[Path]:
+    """The newest first."""
+    paths = Path(get_app_dir("marl")).glob(f"{Path(env).name}*.json")
+    return sorted(filter(Path.is_file, paths), key=lambda path: -path.stat().st_mtime)
+
+
+def unused_path(env: str) -> Path:
+    return Path(get_app_dir("marl"), f"{Path(env).name}.{uuid.uuid4().hex[:12]}.json")

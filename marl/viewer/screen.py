@@ -5,8 +5,7 @@ from math import ceil
 
 import pygame
 
-from marl.viewer.match import Match
-from marl.viewer.results import figure
+from marl.viewer.match import Match, figure
 from marl_envs.drawing.canvas import (
     BACKGROUND,
     INK,
@@ -21,6 +20,7 @@ from marl_envs.drawing.canvas import (
     inside,
     text_width,
 )
+from marl_envs.drawing.scene import KeptScene
 
 MARGIN = 14
 HEADER, ROW = 40, 26  # heights
@@ -55,9 +55,9 @@ class Screen:
         (width, height), top = self.size, self.match.scene.size[1]
         return 0, top, width, height - top
 
-    def key_at(self, point: Point) -> str | None:
-        """The key in the footer that lies under a point."""
-        return next((key for key, _, box in self._key_boxes() if inside(point, box)), None)
+    def key_at(self, point: Point) -> str:
+        """The key in the footer that lies under a point, if any."""
+        return next((key for key, _, box in self._key_boxes() if inside(point, box)), "")
 
     def scene_canvas(self, surface: pygame.Surface) -> Canvas:
         whole, size = Canvas(surface, self.size), self.match.scene.size
@@ -75,7 +75,7 @@ class Screen:
             progress = f"seed {match.seed}  ·  step {match.steps}"
         right -= canvas.text(progress, (right, y), 13, MUTED, "midright") + 20
         right -= canvas.text(status, (right, y), 13, ACCENT, "midright", bold=True) + 20
-        title = _shortened(match.seating.title, right - MARGIN, 15, bold=True)
+        title = _shortened(match.title, right - MARGIN, 15, bold=True)
         canvas.text(title, (MARGIN, y), 15, bold=True)
         self._scores(canvas, top + HEADER)
         for key, does, (x, y, _, height) in self._key_boxes():
@@ -85,7 +85,7 @@ class Screen:
             canvas.text(does, (x + cap + 6, y + 9), 12, MUTED)
 
     def _label(self, slot: int) -> str:
-        match, players = self.match, self.match.seating.players
+        match, players = self.match, self.match.players
         who = "you" if slot == match.seat else players[slot] if players else ""
         return match.name(slot) + f" ({who})" * bool(who)
 
@@ -103,8 +103,10 @@ class Screen:
         slots = list(range(len(scores)))
         if len(slots) > cells:
             slots = sorted(slots, key=lambda slot: (slot != seat, -scores[slot]))[: cells - 1]
+        scene = self.match.scene
+        kept = isinstance(scene, KeptScene)  # it shows its own scores
         chips: list[tuple[str, str, Colour | None]] = [
-            (self._label(slot), figure(scores[slot]), self.match.scene.colour(slot))
+            (self._label(slot), "" if kept else figure(scores[slot]), scene.colour(slot))
             for slot in slots
         ]
         if len(slots) < len(scores):

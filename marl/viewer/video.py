@@ -1,20 +1,24 @@
 """A match as a video, with no display."""
 
-from collections.abc import Iterator
-from copy import deepcopy
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
 from math import ceil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pygame
+from imageio_ffmpeg import get_ffmpeg_exe, write_frames
 
 from marl._utils.errors import MarlError
-from marl.viewer.encoding import draft_of, encode
-from marl.viewer.match import HOLD, Cast, Match
+from marl.storage.archive import replacing
+from marl.viewer.cast import Cast
+from marl.viewer.match import HOLD, Match
 from marl.viewer.screen import Screen
-from marl_envs.batch import Actions, Batch, Step
 
 MAX_FRAMES = 100_000
 FEWEST, MOST = 50, 500  # frames, unless a number is asked for
@@ -22,10 +26,17 @@ ENOUGH = 10  # seconds, after which no further episode is begun
 TOP_RATE = 30  # frames a second
 # How many times a match may be sped up so that all of it fits. Fast motion is soon unwatchable.
 SPEED_UP, TURNS_SPEED_UP = 4, 40
+# What ffmpeg is told to write. The file's name says nothing, since it is a temporary one.
+MP4 = "-preset veryfast -crf 20 -movflags +faststart -f mp4"
+SMALL_MP4 = "-vf scale=min(420\\,iw):-2 -preset veryfast -crf 30 -movflags +faststart -f mp4"
+LOSSLESS = "-c:v libx264rgb -pix_fmt rgb24 -preset ultrafast -qp 0 -f nut"
+# Flat colours need no dithering, and without it the parts that stand still cost nothing.
+PALETTE = "-vf palettegen=max_colors=192 -update 1 palette.png"
+GIF = "-i palette.png -lavfi paletteuse=dither=none:diff_mode=rectangle -f gif"
 
 
 @dataclass(frozen=True)
-class Plan:
+class Timing:
     rate: float  # frames a second
     pace: Fraction  # steps a frame
     episodes: int | None = None
@@ -40,90 +51,108 @@ class Plan:
 
 
 def record(
-    batch: Batch, cast: Cast, path: Path, *, seed: int = 0, frames: int | None = None
+    cast: Cast, path: Path, seed: int = 0, frames: int | None = None, small: bool = False
 ) -> int:
-    """Writes an MP4 or a GIF of a batch of one world, and returns its number of frames."""
+    """Writes an MP4 or a GIF, and returns its number of frames. A `small` MP4 suits a web page."""
+    formats = {".mp4": SMALL_MP4 if small else MP4, ".gif": GIF}
+    if not (options := formats.get(path.suffix.lower())):
+        raise MarlError(f"a video's name must end in .mp4 or .gif, and {str(path)!r} does not")
     if frames is not None and not 1 <= frames <= MAX_FRAMES:
         raise MarlError(f"frames={frames} is not between 1 and {MAX_FRAMES:,}")
-    tape: list[Actions] = []
-
-    def taping(step: Step) -> Actions:
-        tape.append(deepcopy(cast.act(step)))
-        return tape[-1]
-
-    with draft_of(path) as draft:
-        # A game that can be saved replays its rehearsal exactly. Others are played afresh.
-        replayed = frames is None and batch.snapshot() is not None
-        match = Match(batch, replace(cast, act=taping) if replayed else cast, seed)
-        plan = _real_time(match)
-        if frames is None:
-            plan, moves = _rehearse(match, plan), iter(tape)
-            cast = replace(cast, act=lambda _: next(moves)) if replayed else cast
-            match = Match(batch, cast, seed)
-        screen = Screen(match)
-        # Even sides, as MP4 needs.
-        surface = pygame.Surface([side + side % 2 for side in screen.size])
+    if os.path.isdir(path):
+        raise MarlError(f"cannot write {str(path)!r}: it is a directory")
+    with replacing(path) as partial:
+        match = Match(cast, seed)
+        timing = _real_time(match)
+        if frames is None:  # the same seed plays the rehearsal again
+            timing, match = _rehearse(match, timing), Match(cast, seed)
+        screen, speed = Screen(match), round(timing.rate * float(timing.pace) / match.batch.fps, 1)
+        surface = pygame.Surface([side + side % 2 for side in screen.size])  # as MP4 needs
 
         def pictures() -> Iterator[bytes]:
-            for _ in islice(_moments(match, plan), frames or MOST):
-                screen.draw(
-                    surface, match.outcome.words if match.outcome else _speed_note(plan, batch)
-                )
+            for _ in islice(_moments(match, timing), frames or MOST):
+                note = f"{speed:g}×" if speed != 1 else ""
+                screen.draw(surface, match.outcome.words if match.outcome else note)
                 yield pygame.image.tobytes(surface, "RGB")
 
-        return encode(pictures(), surface.get_size(), plan.rate, draft)
+        return encode(pictures(), surface.get_size(), timing.rate, partial, options)
 
 
-def _real_time(match: Match) -> Plan:
+def _real_time(match: Match) -> Timing:
     fps = Fraction(match.batch.fps)
     between = match.scene.smooth and fps < TOP_RATE
     pace = Fraction(1, TOP_RATE // fps) if between else Fraction(ceil(fps / TOP_RATE))
-    return Plan(float(fps / pace), pace)
+    return Timing(float(fps / pace), pace)
 
 
-def _speed_note(plan: Plan, batch: Batch) -> str:
-    speed = round(plan.rate * float(plan.pace) / batch.fps, 1)
-    return f"{speed:g}×" if speed != 1 else ""
-
-
-def _rehearse(match: Match, plan: Plan) -> Plan:
+def _rehearse(match: Match, timing: Timing) -> Timing:
     """Plays unseen, to find how many episodes fit and how fast the first must go to do so."""
     speed_up = TURNS_SPEED_UP if match.batch.turn_based else SPEED_UP
-    longest = ceil(speed_up * plan.pace * MOST)
+    longest = ceil(speed_up * timing.pace * MOST)
     episodes = total = 0
-    while total < max(FEWEST, ENOUGH * plan.rate):
+    while total < max(FEWEST, ENOUGH * timing.rate):
         if episodes:
             match.advance()
         while not match.over and match.steps < longest:
             match.advance()
         if not episodes and match.over:
-            plan = _squeeze(plan, match.steps)
-        if total >= FEWEST and total + plan.frames(match.steps) > MOST:
+            timing = _squeeze(timing, match.steps)
+        if total >= FEWEST and total + timing.frames(match.steps) > MOST:
             break
-        episodes, total = episodes + 1, total + plan.frames(match.steps)
-    return replace(plan, episodes=episodes)
+        episodes, total = episodes + 1, total + timing.frames(match.steps)
+    return replace(timing, episodes=episodes)
 
 
-def _squeeze(plan: Plan, steps: int) -> Plan:
-    """`plan`, sped up if need be so that an episode takes at most a minute and `MOST` frames."""
-    plan = replace(plan, rate=max(plan.rate, ceil(min(plan.frames(steps), MOST) / 60)))
-    pace = Fraction(steps, MOST - plan.hold)
-    return replace(plan, pace=max(plan.pace, Fraction(ceil(pace)) if pace > 1 else pace))
+def _squeeze(timing: Timing, steps: int) -> Timing:
+    """`timing`, sped up if need be so that an episode takes at most a minute and `MOST` frames."""
+    timing = replace(timing, rate=max(timing.rate, ceil(min(timing.frames(steps), MOST) / 60)))
+    pace = Fraction(steps, MOST - timing.hold)
+    return replace(timing, pace=max(timing.pace, Fraction(ceil(pace)) if pace > 1 else pace))
 
 
-def _moments(match: Match, plan: Plan) -> Iterator[None]:
+def _moments(match: Match, timing: Timing) -> Iterator[None]:
     """Brings the match to each moment that gets a frame."""
     count, clock = 0, Fraction(0)
     while True:
         while not match.over and match.steps + 1 <= clock:
             match.advance()
         match.scene.phase = 0 if match.over else float(clock - match.steps)
-        for _ in range(plan.hold if match.over else 1):
+        for _ in range(timing.hold if match.over else 1):
             count += 1
             yield
-        clock += plan.pace
+        clock += timing.pace
         if match.over:
-            if plan.episodes and match.episode >= plan.episodes and count >= FEWEST:
+            if timing.episodes and match.episode >= timing.episodes and count >= FEWEST:
                 return
             match.advance()
             clock = Fraction(0)
+
+
+def encode(
+    pictures: Iterable[bytes], size: tuple[int, int], rate: float, path: Path, options: str
+) -> int:
+    """Writes RGB `pictures` one at a time, and counts them. Any failure is an OSError."""
+    name, count = f"file:{path.absolute()}", 0
+    if options == GIF:  # its palette needs every frame, and a file keeps them out of memory
+        with TemporaryDirectory(dir=path.parent) as scratch:
+            count = encode(pictures, size, rate, Path(scratch, "frames"), LOSSLESS)
+            for rest in PALETTE.split(), [*GIF.split(), name]:
+                _ffmpeg("-i", "frames", *rest, folder=scratch)
+        return count
+    plain = {"codec": "libx264", "quality": None, "macro_block_size": 1}
+    writer = write_frames(
+        name, size, fps=rate, output_params=options.split(), ffmpeg_log_level="error", **plain
+    )
+    with closing(writer):
+        next(writer)
+        for picture in pictures:
+            writer.send(picture)
+            count += 1
+    _ffmpeg("-i", name, "-c", "copy", "-f", "null", "-")  # the writer hides a failure at its end
+    return count
+
+
+def _ffmpeg(*options: str, folder: str | None = None) -> None:
+    command = [get_ffmpeg_exe(), "-nostdin", "-y", "-v", "error", *options]
+    if subprocess.run(command, cwd=folder, check=False).returncode:
+        raise OSError("ffmpeg failed")

@@ -7,10 +7,10 @@ import pygame
 
 from marl._utils.errors import RunError
 from marl.viewer.match import HOLD, Match
-from marl.viewer.prompts import Choice, Prompt, is_click
-from marl.viewer.results import tally
+from marl.viewer.prompts import Choice, Prompt
 from marl.viewer.screen import Screen
 from marl_envs.drawing.canvas import Canvas
+from marl_envs.drawing.scene import KeptScene, is_click
 
 REFRESH = 60  # pictures a second, at most
 SLOWEST, FASTEST = 1 / 8, 64
@@ -27,11 +27,12 @@ CLICKED = {chr(key).upper(): key for key in range(pygame.K_a, pygame.K_z + 1)} |
 
 
 class Window:
-    def __init__(self, match: Match, save: Callable[[Match], None] | None = None) -> None:
+    def __init__(self, match: Match, save: Callable[[KeptScene], None] | None = None) -> None:
         """`save` keeps the game after every move."""
         self.match, self.save = match, save
         self.screen = Screen(match)
         self.open, self.paused, self.speed = True, False, 1.0
+        self.back_to_start = False
         self.question: Prompt | None = None
         self._unsaved = ""  # why the game could not be saved
         self._drawn: tuple[int, int, float] | None = None
@@ -69,12 +70,11 @@ class Window:
         if self.question or match.seat is None:
             return self.question
         if match.outcome:
-            choices = (
-                Choice("Play again", "Enter", self._restart),
-                Choice("Quit", "Esc", self._quit),
-            )
+            choices = [Choice("Play again", "Enter", self._restart)]
+            choices += [Choice("Start screen", "N", self._leave)] if self.save else []
+            choices += [Choice("Quit", "Esc", self._quit)]
             strip = self.screen.footer if match.batch.turn_based else None
-            return Prompt(match.outcome.words, tally(match.outcomes), choices, strip)
+            return Prompt(match.outcome.words, match.tally(), choices, strip)
         if self.waiting:
             controls = "     ".join(f"{key}: {does}" for key, does in match.scene.keys().items())
             title = f"You are {match.name(match.seat)}. Press a key to start"
@@ -97,39 +97,31 @@ class Window:
         size, (wide, high) = self.screen.size, pygame.display.get_desktop_sizes()[0]
         self._drawn = None
         scale = min(1, 0.9 * wide / size[0], 0.9 * high / size[1])
-        pygame.display.set_caption(self.match.seating.title.encode(errors="replace").decode())
+        pygame.display.set_caption(self.match.title.encode(errors="replace").decode())
         return pygame.display.set_mode([round(side * scale) for side in size], pygame.RESIZABLE)
 
     def _handle(self, event: pygame.event.Event) -> None:
         canvas, prompt = Canvas(self._surface(), self.screen.size), self.prompt()
+        escape = event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
+        on_footer = is_click(event) and not (prompt and prompt.strip)
         if event.type == pygame.KEYUP:
             self._held.discard(event.key)
         if event.type == pygame.QUIT and self.question:  # asked twice
             self._quit()
         elif event.type == pygame.QUIT:
-            self._ask_to_quit()
-        elif self._cancels(event):
+            self._confirm("Quit", self._quit)
+        elif escape and not self.question and self.match.scene.cancel():
             return
         elif prompt and (choice := prompt.chosen(event, canvas, self.screen.size)):
             self.question = None
             choice.do()
         elif self.question:
             return
-        elif is_click(event) and (key := self._clicked_key(event, canvas, prompt)):
+        elif on_footer and (key := CLICKED.get(self.screen.key_at(canvas.unit(event.pos)))):
             for kind in pygame.KEYDOWN, pygame.KEYUP:
                 self._handle(pygame.event.Event(kind, key=key))
         elif not (event.type == pygame.KEYDOWN and self._command(event.key)):
             self._pass_on(event)
-
-    def _cancels(self, event: pygame.event.Event) -> bool:
-        escape = event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
-        return escape and not self.question and self.match.scene.cancel()
-
-    def _clicked_key(
-        self, event: pygame.event.Event, canvas: Canvas, prompt: Prompt | None
-    ) -> int | None:
-        covered = prompt and prompt.strip
-        return None if covered else CLICKED.get(self.screen.key_at(canvas.unit(event.pos)) or "")
 
     def _pass_on(self, event: pygame.event.Event) -> None:
         """Gives the scene an event that the window has no use for."""
@@ -143,7 +135,7 @@ class Window:
     def _command(self, key: int) -> bool:
         """Obeys `key` if it is one of the window's own."""
         if key in (pygame.K_ESCAPE, pygame.K_q):
-            self._ask_to_quit()
+            self._confirm("Quit", self._quit)
         elif key == pygame.K_p or (key == pygame.K_SPACE and self.match.seat is None):
             self.paused, self._single_steps = not self.paused, 0
         elif key == pygame.K_n:
@@ -154,22 +146,20 @@ class Window:
         elif key in SLOWER:
             self.speed = max(self.speed / 2, SLOWEST)
         elif key == pygame.K_r:
-            self._confirm("Restart", "This game will be given up.", self._restart)
-        elif key == pygame.K_u and self.save:
-            self.match.undo()
+            self._confirm("Restart", self._restart)
+        elif key == pygame.K_u and isinstance(self.match.scene, KeptScene):
+            self.match.steps = self.match.scene.undo()
             self._keep()
         else:
             return False
         return True
 
-    def _ask_to_quit(self) -> None:
-        kept = "The game is saved, and marl play will offer to go on with it."
-        text = kept if self.save and not self._unsaved else "This game will be lost."
-        self._confirm("Quit", f"{text}\n{self._unsaved}", self._quit)
-
-    def _confirm(self, verb: str, text: str, do: Callable[[], None]) -> None:
+    def _confirm(self, verb: str, do: Callable[[], None]) -> None:
         """Does something that ends the game, asking first if a human is in the middle of it."""
         if self.match.begun and not self.match.over:
+            self._keep()
+            kept = self.save and not self._unsaved
+            text = "This game is saved." if kept else f"This game will be lost.\n{self._unsaved}"
             choices = Choice(verb, "Enter", do), Choice("Keep playing", "Esc", lambda: None)
             self.question = Prompt(f"{verb} in mid-game?", text, choices)
         else:
@@ -178,14 +168,17 @@ class Window:
     def _quit(self) -> None:
         self.open = False
 
+    def _leave(self) -> None:
+        self.open, self.back_to_start = False, True
+
     def _restart(self) -> None:
         self.match.restart(self.match.seed + 1)
         self._begin()
 
     def _keep(self) -> None:
         try:
-            if self.save and self.match.begun:
-                self.save(self.match)
+            if self.save and self.match.begun and isinstance(self.match.scene, KeptScene):
+                self.save(self.match.scene)
             self._unsaved = ""
         except RunError as error:  # a full disk is no reason to stop the game
             self._unsaved = str(error)
@@ -236,6 +229,6 @@ class Window:
         }
         if watching and match.outcome:
             notes[match.outcome.words] = True
-        elif watching and match.outcomes and match.seating.players:
-            notes[tally(match.outcomes)] = True
+        elif watching and match.outcomes and match.players:
+            notes[match.tally()] = True
         return "  ·  ".join(note for note, holds in notes.items() if holds)

@@ -15,6 +15,16 @@ class PictureScene(Scene):
         self.size = width, height
 
     def draw(self, canvas: Canvas) -> None:
-        picture = pygame.surfarray.make_surface(self._frame().swapaxes(0, 1))
-        area = picture.get_rect().fit(canvas.surface.get_rect())
-        canvas.surface.blit(pygame.transform.scale(picture, area.size), area)
+        draw_picture(canvas, as_surface(self._frame()), self.size)
+
+
+def as_surface(frame: Array) -> pygame.Surface:
+    return pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+
+
+def draw_picture(canvas: Canvas, picture: pygame.Surface, room: tuple[int, int]) -> None:
+    """As large as fits the `room` at the top of the canvas."""
+    area = picture.get_rect().fit((0, 0), canvas.pixel(room))
+    blocky = area.width >= 3 * picture.get_width()  # a grid world, which smoothing would smear
+    scale = pygame.transform.scale if blocky else pygame.transform.smoothscale
+    canvas.surface.blit(scale(picture, area.size), area)

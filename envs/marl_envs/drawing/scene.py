@@ -1,13 +1,18 @@
 """What an environment gives the viewer: its picture, and a human's controls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import pygame
 
 from marl_envs.drawing.canvas import Array, Canvas, Colour
+from marl_envs.drawing.start import StartScreen
+
+
+def is_click(event: pygame.event.Event) -> bool:
+    return bool(event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT)
 
 
 class Result(NamedTuple):
@@ -78,29 +83,25 @@ class Scene(ABC):
 
 
 class KeptScene(Scene):
-    """The scene of a long game of turns, which is saved as it goes and has an undo."""
+    """The scene of a long game of turns, which is saved as it goes and shows its own scores."""
 
-    can_undo: bool = False
-    """Whether the human has a move to take back. The U key does that."""
     odds: Callable[[], Array | None] | None = None
     """Gives the mover's chance of winning after each Discrete action."""
 
     @abstractmethod
-    def asks(self) -> bool:
-        """Whether the human's present move is theirs to make, and not made for them."""
+    def start_screen(
+        self, opponents: str, level: str | None, given: Mapping[str, Any]
+    ) -> StartScreen:
+        """One that begins with this game's choices. `given` are the user's own arguments."""
 
     @abstractmethod
-    def revealed(self) -> bool:
-        """Whether the last move brought luck or secrets to light, and so cannot be taken back."""
-
-    @abstractmethod
-    def rewound(self, steps: int) -> None:
-        """Hears that the game is back where it was after `steps` moves."""
+    def undo(self) -> int:
+        """Takes back the human's last move, if it may be. Gives the number of moves that stand."""
 
     @abstractmethod
     def saved(self) -> dict[str, Any]:
-        """The game as JSON: its `moves`, a `summary` in words, and whatever checks a replay."""
+        """The game as JSON: its `moves`, a `summary`, `won` once it is over, and anything else."""
 
     @abstractmethod
-    def replayed(self, move: Any) -> int:
-        """The action for one of the saved `moves`, or a ValueError that says what is wrong."""
+    def replay(self, saved: Mapping[str, Any]) -> None:
+        """Plays a saved game from its start, or raises a ValueError that says why it cannot."""

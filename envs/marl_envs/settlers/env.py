@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -34,6 +34,8 @@ class Settlers(Game[SettlersArguments]):
     stat_names = play.STAT_NAMES
     turn_based = True
     fps = 3
+    levels = "easy", "medium", "hard"  # of the shipped policies
+    human_arguments: ClassVar[dict[str, Any]] = {"player_counts": None, "trading": True}
 
     def __init__(
         self, arguments: SettlersArguments, worlds: int = 1, seed: int | None = None

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from marl._utils.errors import MarlError
@@ -19,11 +18,10 @@ from marl.adapters.batches import open_batch
 from marl.evaluation.arena import Arena, Scores, Side, mishaps, open_arena, score_of
 from marl.evaluation.episodes import seed_for
 from marl.evaluation.loaded import LoadedRun, changes_since
-from marl.evaluation.matches import Match
-from marl.storage.archive import replacing, write_text
+from marl.storage.archive import write_text
 from marl.studies.job import checksum, run_checksum
 from marl.studies.study import Entry, Study, Task
-from marl.viewer.encoding import shrunk
+from marl.viewer.cast import Cast
 
 CLIP_FRAMES = 150
 SEED = seed_for("final", 0)
@@ -56,14 +54,14 @@ class ReportAssets:
 
     def clip(self, run: Entry) -> bytes:
         """A few seconds of the run in every seat, as a small MP4."""
+        from marl.viewer.video import record  # which loads pygame
+
         path = self._cached([self._checksum(run), run.method]).with_suffix(".mp4")
         if not path.exists():
             loaded = self._open(run)
-            with TemporaryDirectory() as scratch, replacing(path) as partial:
-                with open_batch(self._env.env_spec, 1, render=True) as batch, torch_threads(1):
-                    match = Match(loaded.player_factory(batch), loaded.snapshot, run.method, SEED)
-                    match.record(Path(scratch, "full.mp4"), CLIP_FRAMES)
-                partial.write_bytes(shrunk(Path(scratch, "full.mp4")))
+            with open_batch(self._env.env_spec, 1, render=True) as batch, torch_threads(1):
+                cast = Cast(loaded.player_factory(batch), loaded.snapshot, run.method)
+                record(cast, path, SEED, CLIP_FRAMES, small=True)
         return path.read_bytes()
 
     @cached_property

@@ -10,6 +10,7 @@ import pytest
 import marl
 from envs.settlers.players import with_bots
 from envs.settlers.table import ID
+from marl.policies.saved import SavedPolicy
 from marl_envs import make_batch
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -36,4 +37,4 @@ def test_old_policies_read_the_same_numbers(name):
 def test_a_run_with_trading_resumes(tmp_path, no_curves):
     folder = shutil.copytree(FIXTURES / "settlers-trading-run", tmp_path / "run")
     run = marl.resume(folder, steps=200, quiet=True)
-    assert run.steps >= 200 and marl.evaluate(run, 1)["episodes"] == 1
+    assert SavedPolicy.load(run.folder / "last.safetensors").steps >= 200

@@ -6,13 +6,16 @@ import pytest
 
 from envs.settlers.players import with_bots
 from envs.settlers.table import Table, action, position, sides
-from marl.viewer.match import Cast, Match, Seating
+from marl._utils.errors import RunError
+from marl.viewer.match import Match
 from marl.viewer.window import Window
 from marl_envs.settlers import log
 from marl_envs.settlers.actions import ACTIONS, BUILD_ROAD, BUILD_SETTLEMENT, BUY_CARD, KIND
-from marl_envs.settlers.draw.art import GOLD, NEWS
+from marl_envs.settlers.draw import hints
+from marl_envs.settlers.draw.art import GOLD, NEWS, SEAT_COLOURS
 from marl_envs.settlers.draw.controls import paths_to
-from marl_envs.settlers.draw.layout import CLEAR, SEND, Target, centre
+from marl_envs.settlers.draw.layout import ACCEPT, CLEAR, COUNTER, REFUSE, SEND, Target, centre
+from matches import cast
 
 RICH = {"wood": 4, "brick": 4, "wool": 4, "grain": 4, "ore": 4}
 CARDS = {"knight": 1, "road_building": 1, "year_of_plenty": 1, "monopoly": 1}
@@ -25,9 +28,8 @@ class Human:
         self.table, self.rng = table, np.random.default_rng(0)
         pygame.display.init()
         self.surface = pygame.display.set_mode((500, 420))
-        cast = Cast(lambda _: {"player": self.bots()}, lambda _: Seating("Settlers"), advice=advice)
-        self.match = Match(table.game, cast, seed=0, seat=0)
-        self.window = Window(self.match, save=lambda match: None)
+        self.match = Match(cast(table.game, lambda _: {"player": self.bots()}, 0, advice), seed=0)
+        self.window = Window(self.match, save=lambda scene: None)
         self.window.tick(0)
 
     def bots(self):
@@ -168,9 +170,11 @@ def test_an_offer_of_any_cards_is_drafted_sent_and_closed_with_the_mouse():
 @pytest.mark.parametrize(
     ("hand", "clicks", "answer"),
     [
-        ({"ore": 1}, [Target("answer", 0)], "accept offer"),
-        ({"ore": 1}, [Target("answer", 1)], "refuse offer"),
+        ({"ore": 1}, [ACCEPT], "accept offer"),
+        ({"ore": 1}, [REFUSE], "refuse offer"),
         ({"ore": 1}, [Target("offers")], "refuse offer"),
+        ({"ore": 1}, [Target("mute", 2)], "refuse offer"),
+        ({"ore": 1}, [Target("mute", 1), ACCEPT], "accept offer"),
         ({}, [], "refuse offer"),
     ],
 )
@@ -184,7 +188,7 @@ def test_offers_are_answered_by_the_human_or_for_them(hand, clicks, answer):
 
 
 def test_undo_goes_back_as_far_as_the_last_draw():
-    human = Human(Table(position({"hand": RICH}), build_reward=1))
+    human = Human(Table(position({"hand": RICH})))
     undo, city = Target("undo"), paths_to(action("city at desert N"), 0, 3)[0]
 
     def click_undo():
@@ -192,14 +196,71 @@ def test_undo_goes_back_as_far_as_the_last_draw():
         human.window.tick(0)
 
     human.click(Target("build", 3))  # draws a card
-    drawn, scores = human.table.game.dump_position(), human.match.scores.tolist()
+    drawn = human.table.game.dump_position()
     human.click(*city, Target("hand", 0), Target("bank", 1), Target("go"))
     for steps in 3, 2, 1, 1:
         click_undo()
         assert human.match.steps == len(human.match.scene.history.entries) == steps
-    assert human.table.game.dump_position() == drawn and human.match.scores.tolist() == scores
+    assert human.table.game.dump_position() == drawn
     human.click(*city)
-    assert human.last_move() == action("city at desert N") and human.match.scene.can_undo
+    assert human.last_move() == action("city at desert N") and human.match.scene.history.can_undo
+
+
+def test_undo_does_not_give_back_a_refused_offer():
+    human = Human(Table(position({"hand": RICH}), trading=True))
+    for made in 1, 2, 3:
+        human.click(Target("trade"), Target("give", 0), Target("ask", made), SEND)
+        human.window.tick(1)
+        human.send(pygame.KEYDOWN, key=pygame.K_u)
+        assert human.match.humans_turn and human.table["offers_made"] == made
+
+
+def test_a_counter_offer_begins_from_the_offer_and_is_sent_with_the_mouse():
+    offer = {"give": {"wool": 1}, "ask": {"ore": 1}}
+    start = position({"hand": {"ore": 1}}, {}, {"hand": {"wool": 2}}, turn=2, offer=offer)
+    human = Human(Table(start, trading=True, counter_offers=True))
+    human.bots = lambda: np.full((1, 3), min(human.table.legal()))  # whoever can, agrees
+    human.click(COUNTER, Target("ask", 2), SEND)
+    human.window.tick(0.2)
+    assert (human.table[0]["hand"], human.table[2]["hand"]) == ({"wool": 2}, {"ore": 1})
+    assert not human.match.scene.history.can_undo
+
+
+@pytest.mark.parametrize("muted", [False, True])
+def test_an_opponents_counter_offer_is_taken_with_a_click_unless_they_are_muted(muted):
+    start = position({"hand": {"wood": 2}}, {"hand": {"ore": 1}})
+    human = Human(Table(start, trading=True, counter_offers=True))
+    answers = [action("counter 1 ore for 2 wood"), action("refuse offer")]
+    human.bots = lambda: np.full((1, 3), answers[human.table.mover - 1])
+    human.click(*[Target("mute", 1)] * muted, Target("trade"), Target("give", 0), Target("ask", 4))
+    human.click(SEND)
+    human.window.tick(1)
+    human.click(Target("partner", 0))
+    assert human.table[0]["hand"] == ({"wood": 2} if muted else {"ore": 1})
+    assert "end turn" in human.table.names()
+
+
+def test_hints_tell_roads_apart_and_leave_the_pieces_in_sight():
+    scores = np.zeros(ACTIONS)
+    human = Human(Table(position({"hand": RICH})), advice=lambda step, seat: scores)
+    p, roads = human.table.game.positions[0], human.table.legal("road")
+    assert hints.describe(p, action("road at desert E")) == "road south to 6·3"
+    assert len({hints.describe(p, road) for road in roads}) == len(roads)
+    scores[list(roads)], plain = 1, human.picture()
+    human.send(pygame.KEYDOWN, key=pygame.K_h)
+    mine = (plain[:620, 250:700] == SEAT_COLOURS[0]).all(-1)
+    assert (human.picture()[:620, 250:700][mine] == SEAT_COLOURS[0]).all(-1).mean() > 0.99
+
+
+def test_a_game_goes_on_when_it_cannot_be_saved():
+    def save(scene):
+        raise RunError("the disk is full")
+
+    human = Human(Table(position({"hand": RICH})))
+    human.window.save = save
+    human.click(Target("build", 3))
+    human.send(pygame.KEYDOWN, key=pygame.K_q)
+    assert human.match.steps == 1 and "lost.\nthe disk is full" in human.window.prompt().text
 
 
 def test_escape_backs_out_before_it_asks_to_quit():

@@ -6,7 +6,16 @@ from marl_envs.batch import Array
 from marl_envs.drawing.canvas import Point
 from marl_envs.settlers import actions as act
 from marl_envs.settlers.board import BANK, RESOURCES
-from marl_envs.settlers.draw.layout import CLEAR, CLOSE, SEND, Target, covers
+from marl_envs.settlers.draw.layout import (
+    ACCEPT,
+    CLEAR,
+    CLOSE,
+    COUNTER,
+    REFUSE,
+    SEND,
+    Target,
+    covers,
+)
 
 Path = tuple[Target, ...]
 
@@ -14,7 +23,7 @@ _PLACES = {act.BUILD_ROAD: "edge", act.BUILD_SETTLEMENT: "corner", act.BUILD_CIT
 
 
 def paths_to(action: int, seat: int, players: int) -> list[Path]:
-    """The ways to click an action, shortest first. An offer's way only opens a draft."""
+    """The ways to click an action, shortest first. A proposal's way only opens a draft."""
     kind = int(act.KIND[action])
     which = action - kind
     button, card = Target("build", int(act.BUYS[action])), Target("card", int(act.PLAYS[action]))
@@ -41,8 +50,10 @@ def paths_to(action: int, seat: int, players: int) -> list[Path]:
         act.STEAL: (Target("player", (seat + 1 + which) % players),),
         act.OFFER: (Target("trade"),),
         act.OFFER_DRAFT: (Target("trade"),),
-        act.ACCEPT: (Target("answer", 0),),
-        act.REFUSE: (Target("answer", 1),),
+        act.ACCEPT: (ACCEPT,),
+        act.REFUSE: (REFUSE,),
+        act.COUNTER: (COUNTER,),
+        act.COUNTER_DRAFT: (COUNTER,),
         act.WITHDRAW: (Target("withdraw"),),
     }
     return [only[kind]]
@@ -52,7 +63,7 @@ class Controls:
     """One decision under way: the legal paths, the clicks so far, and the action once chosen."""
 
     def __init__(self, legal: Array, seat: int, players: int) -> None:
-        direct = legal[(legal < act.OFFER) | (legal > act.OFFER_DRAFT)].tolist()
+        direct = legal[~act.PROPOSES[legal]].tolist()
         self.paths = {p: action for action in direct for p in paths_to(action, seat, players)}
         self.clicked: Path = ()
         self.chosen: int | None = None
@@ -85,10 +96,12 @@ class Controls:
 
 
 class Draft:
-    """An offer that the human is putting together, a card at a time."""
+    """An offer or a counter-offer that the human is putting together, a card at a time."""
 
-    def __init__(self, hand: Array) -> None:
-        self.hand, self.terms = hand[:RESOURCES].copy(), np.zeros(RESOURCES, np.int8)
+    def __init__(self, hand: Array, terms: Array) -> None:
+        """It begins with as much of `terms` as the hand can pay."""
+        self.hand = hand[:RESOURCES].copy()
+        self.terms = np.maximum(terms, -self.hand)
         self.sent = False
 
     def lit(self) -> set[Target]:

@@ -74,7 +74,7 @@ def draw_pieces(canvas: Canvas, p: Position, news: Sequence[int] = ()) -> None:
     for x, y in TILE_AT[(p["number"] == p["dice"].sum()) & (p["number"] > 0)]:
         canvas.disc(art.WHITE, (x, y + 14), 24, 3)
     for action in news:
-        glow(canvas, p, action, art.NEWS)
+        _glow(canvas, p, action, art.NEWS)
     for edge in np.flatnonzero(p["road"] != board.NOBODY):
         start, end = CORNER_AT[board.EDGE_CORNERS[edge]]
         art.road(canvas, p["road"][edge], start, end)
@@ -83,7 +83,7 @@ def draw_pieces(canvas: Canvas, p: Position, news: Sequence[int] = ()) -> None:
     art.robber(canvas, _robbers_place(p, p["robber"]))
 
 
-def glow(canvas: Canvas, p: Position, action: int, colour: Colour) -> None:
+def _glow(canvas: Canvas, p: Position, action: int, colour: Colour) -> None:
     """A halo where an action puts a piece, if it does."""
     kind = act.KIND[action]
     which = action - kind

@@ -38,6 +38,7 @@ def _row(kind: str, count: int, box: Box, step: float) -> dict[Target, Box]:
 
 BOXES = {
     **_column("player", board.SEATS, (830, 10, 340, 82), 90),
+    **_column("mute", board.SEATS, (950, 19, 56, 20), 90),
     **_column("bank", board.RESOURCES, (26, 316, 46, 52), 60),
     **_row("hand", board.RESOURCES, (10, 660, 56, 80), 61),
     **_row("card", board.CARD_KINDS, (327, 660, 68, 80), 73),
@@ -48,13 +49,14 @@ BOXES = {
     **_row("give", board.RESOURCES, (896, 408, 48, 66), 53),
     **_row("ask", board.RESOURCES, (896, 488, 48, 66), 53),
     **_row("draft", 3, (842, 576, 100, 38), 108),
-    **_row("answer", 2, (842, 466, 154, 38), 162),
+    **_row("answer", 3, (842, 466, 100, 38), 108),
     **_column("partner", board.SEATS - 1, (842, 460, 316, 34), 38),
     Target("withdraw"): (842, 580, 316, 34),
     # The result screen
     **_column("slip", 3, (44, 502, 742, 30), 33),
 }
 SEND, CLEAR, CLOSE = (Target("draft", which) for which in range(3))
+ACCEPT, REFUSE, COUNTER = (Target("answer", which) for which in range(3))
 # Places on the island, and how near a click must be.
 SPOTS = {"corner": (CORNER_AT, 16), "edge": (EDGE_AT, 16), "tile": (TILE_AT, 40)}
 

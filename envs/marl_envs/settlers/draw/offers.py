@@ -14,8 +14,9 @@ from marl_envs.settlers.trading import Talks
 LEFT, TOP, WIDTH, _ = LOG
 
 
-def draw_draft(canvas: Canvas, terms: Array, made: int, lit: Set[Target]) -> None:
-    _frame(canvas, LOG, f"Your offer ({made + 1} of {MAX_OFFERS} this turn)")
+def draw_draft(canvas: Canvas, terms: Array, talks: Talks, lit: Set[Target]) -> None:
+    title = f"Your offer ({talks['made'] + 1} of {MAX_OFFERS} this turn)"
+    _frame(canvas, LOG, "Your counter-offer" if talks["open"] else title)
     for kind, words, side in (("give", "Give", -1), ("ask", "Get", 1)):
         canvas.text(words, (LEFT + 14, centre(Target(kind))[1]), 14, bold=True)
         for resource, count in enumerate((side * terms).clip(0)):
@@ -25,15 +26,19 @@ def draw_draft(canvas: Canvas, terms: Array, made: int, lit: Set[Target]) -> Non
         panels.draw_button(canvas, target, words, target in lit)
 
 
-def draw_question(canvas: Canvas, p: Position, talks: Talks, lit: Set[Target]) -> None:
-    """An offer that the human must answer."""
+def draw_question(
+    canvas: Canvas, p: Position, talks: Talks, lit: Set[Target], counters: bool
+) -> None:
+    """An offer that the human must answer, in a game with or without `counters`."""
     _frame(canvas, (LEFT, TOP, WIDTH, 146), f"{SEAT_NAMES[p['turn']]} offers a trade")
     _draw_terms(canvas, -talks["terms"])
-    for which, words in enumerate(("Accept", "Refuse")):
+    for which, words in enumerate(("Accept", "Refuse", "Counter")[: 3 if counters else 2]):
         panels.draw_button(canvas, Target("answer", which), words, Target("answer", which) in lit)
 
 
-def draw_answers(canvas: Canvas, p: Position, talks: Talks) -> None:
+def draw_answers(
+    canvas: Canvas, p: Position, talks: Talks, counters: Array, lit: Set[Target]
+) -> None:
     """The human's own offer, and what each opponent has said so far."""
     _frame(canvas, LOG, "Your offer")
     _draw_terms(canvas, talks["terms"])
@@ -42,9 +47,20 @@ def draw_answers(canvas: Canvas, p: Position, talks: Talks) -> None:
         seat, target = (p["turn"] + 1 + which) % p["players"], Target("partner", which)
         name, accepted = SEAT_NAMES[seat], bool(talks["accepted"][seat])
         words = f"Trade with {name}" if accepted else f"{name} refuses"
-        panels.draw_button(canvas, target, words if which < answered else f"{name}…", accepted)
+        if counters[seat].any():
+            panels.draw_button(canvas, target, "", target in lit)
+            _draw_counter(canvas, counters[seat], centre(target)[1])
+        else:
+            panels.draw_button(canvas, target, words if which < answered else f"{name}…", accepted)
         art.badge(canvas, seat, (LEFT + 32, centre(target)[1]), 9)
     panels.draw_button(canvas, Target("withdraw"), "Withdraw", p["mover"] == p["turn"])
+
+
+def _draw_counter(canvas: Canvas, terms: Array, y: float) -> None:
+    x = LEFT + 50.0
+    for words, side in (("Counter: you give", 1), ("and get", -1)):
+        x += 6 + canvas.text(words, (x, y), 12)
+        x += 6 + panels.draw_cards(canvas, as_cards(side * terms), (x, y), 40)
 
 
 def _frame(canvas: Canvas, box: Box, title: str) -> None:

@@ -31,7 +31,9 @@ def draw_player(canvas: Canvas, p: Position, seat: int, viewer: int | None) -> N
     canvas.text(name(seat, viewer), (left + 42, top + 19), 16, bold=True)
     score = public_points(p, seat) if hidden else points(p, seat)
     canvas.text(str(score), (left + width - 32, top + 34), 30, INK, "center", bold=True)
-    canvas.text("points", (left + width - 32, top + 61), 11, MUTED, "center")
+    canvas.text(
+        "point" if score == 1 else "points", (left + width - 32, top + 61), 11, MUTED, "center"
+    )
     if hidden:
         art.card_backs(canvas, min(hand.sum(), 20), (left + 22, top + 44))
     else:
@@ -41,15 +43,16 @@ def draw_player(canvas: Canvas, p: Position, seat: int, viewer: int | None) -> N
             canvas.text(
                 str(hand[resource]), (x + 13, top + 44), 13, INK if hand[resource] else MUTED
             )
-    canvas.text(f"{hand.sum()} in hand", (left + 266, top + 20), 12, MUTED, "midright")
+    resources = f"{hand.sum()} resource{'' if hand.sum() == 1 else 's'}"
+    canvas.text(resources, (left + 274, top + 20), 12, MUTED, "midright")
     x = left + 14
     for words, held in (
-        (f"Cards {cards.sum()}", False),
+        (f"Dev. cards {cards.sum()}", False),
         (f"Knights {p['played'][seat, KNIGHT]}", p["largest_army"] == seat),
         (f"Road {p['road_length'][seat]}", p["longest_road"] == seat),
     ):
         colour = art.GOLD if held else MUTED
-        x += 14 + canvas.text(words + " ★" * int(held), (x, top + 68), 12, colour, bold=bool(held))
+        x += 12 + canvas.text(words + " ★" * int(held), (x, top + 68), 12, colour, bold=bool(held))
 
 
 def name(seat: int, viewer: int | None) -> str:
@@ -129,6 +132,12 @@ def _draw_buttons(canvas: Canvas, p: Position, seat: int, usable: Set[Target]) -
 def draw_button(canvas: Canvas, target: Target, words: str, usable: bool) -> None:
     canvas.box(RAISED if usable else PANEL, BOXES[target], 7)
     canvas.text(words, centre(target), 13, INK if usable else MUTED, "center", bold=True)
+
+
+def draw_mute(canvas: Canvas, seat: int, muted: bool) -> None:
+    target, ink = Target("mute", seat), art.GOLD if muted else MUTED
+    canvas.box(ink, BOXES[target], 6, 1)
+    canvas.text("Muted" if muted else "Mute", centre(target), 11, ink, "center", bold=muted)
 
 
 def draw_cards(canvas: Canvas, cards: Cards, at: Point, room: float, size: float = 7.5) -> float:

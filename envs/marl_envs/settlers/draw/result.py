@@ -44,7 +44,8 @@ def _heading(canvas: Canvas, words: str, y: float) -> None:
 
 
 def _draw_points(canvas: Canvas, p: Position, viewer: int | None) -> None:
-    for column, heading in enumerate(("Settlements", "Cities", "Road", "Army", "Cards", "Points")):
+    headings = "Settlements", "Cities", "Road", "Army", "Dev. cards", "Points"
+    for column, heading in enumerate(headings):
         canvas.text(heading, (LEFT + 280 + 88 * column, TOP + 72), 12, MUTED, "center")
     for row, seat in enumerate(sorted(range(p["players"]), key=lambda seat: -points(p, seat))):
         y = TOP + 100 + 30 * row

@@ -1,6 +1,6 @@
 """Puts the picture together, and takes a human's mouse and keys."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,18 @@ import pygame
 
 from marl_envs.batch import Array
 from marl_envs.drawing.canvas import BACKGROUND, Canvas, Colour, Point
-from marl_envs.drawing.scene import KeptScene
+from marl_envs.drawing.scene import KeptScene, is_click
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import log, notation
 from marl_envs.settlers.board import MAX_OFFERS, MONOPOLY, RESOURCE_NAMES, YEAR_OF_PLENTY
 from marl_envs.settlers.draw import art, hints, island, offers, panels, result
 from marl_envs.settlers.draw.controls import Controls, Draft
 from marl_envs.settlers.draw.hints import Hint
-from marl_envs.settlers.draw.layout import BOXES, CLOSE, SEA, SIZE, Target, covers
+from marl_envs.settlers.draw.layout import BOXES, CLOSE, COUNTER, SEA, SIZE, Target, covers
+from marl_envs.settlers.draw.start import SettlersStart
 from marl_envs.settlers.env import Settlers
 from marl_envs.settlers.history import History, Slip
-from marl_envs.settlers.position import MAIN, Position, points
+from marl_envs.settlers.position import MAIN, OVER, Position, points
 
 PROMPTS = (  # by phase
     "Place a settlement",
@@ -31,7 +32,12 @@ PROMPTS = (  # by phase
     "Build or trade",
 )
 FAVOURITES = SLIPS = 3
-TOOL_KEYS = {pygame.K_h: "hints", pygame.K_t: "trade", pygame.K_o: "offers"}
+TOOL_KEYS = {
+    pygame.K_h: Target("hints"),
+    pygame.K_t: Target("trade"),
+    pygame.K_o: Target("offers"),
+    pygame.K_c: COUNTER,
+}
 
 
 class SettlersScene(KeptScene):
@@ -42,7 +48,8 @@ class SettlersScene(KeptScene):
         self.history = History(game, None)  # empty, unless a match tells of each step
         self._mouse: Point = (0, 0)
         self._scroll = 0  # lines of the log below those shown
-        self._advising, self._hearing_offers = False, True
+        self.muted: set[int] = set()  # the seats whose proposals are turned down unseen
+        self._advising = False
         self._draft: Draft | None = None
         self._review: Slip | None = None  # on the result screen, the slip being looked at
         self._result_hidden = False
@@ -60,7 +67,7 @@ class SettlersScene(KeptScene):
         if now.first[0]:
             self.history, self._scroll = History(self.game, self.seat), 0
         lines = len(self.history.lines)
-        self.history.note(self.odds() if self.odds and not now.done[0] else None)
+        self.history.note(self.odds() if self.odds and not now.done[0] else None, self.asks())
         if self._scroll:  # what is being read stays where it is
             self._scroll += len(self.history.lines) - lines
         self._draft = None
@@ -69,32 +76,49 @@ class SettlersScene(KeptScene):
         return 0.25 if self.game.talks[0]["open"] else 1.0
 
     def asks(self) -> bool:
-        """An offer is refused for a human who cannot accept it, or wants to hear of none."""
-        legal = self._legal()
-        return act.REFUSE not in legal or (act.ACCEPT in legal and self._hearing_offers)
+        """Whether the human has a choice to make. Muted and impossible deals are declined."""
+        legal, p = self._legal(), self.game.positions[0]
+        if act.REFUSE in legal:
+            return len(legal) > 1 and p["turn"] not in self.muted
+        if act.WITHDRAW in legal:
+            countered = np.flatnonzero(self.game.bargains[0]["counters"].any(1))
+            return bool(self.game.talks[0]["accepted"].any() or set(countered) - self.muted)
+        return len(legal) > 0
 
-    def revealed(self) -> bool:
-        return self.history.revealed()
+    def start_screen(
+        self, opponents: str, level: str | None, given: Mapping[str, Any]
+    ) -> SettlersStart:
+        return SettlersStart(self.game, self.seat or 0, opponents, level, given)
 
-    def rewound(self, steps: int) -> None:
-        self.history.rewind(steps)
+    def undo(self) -> int:
+        self.history.undo()
         self._draft, self._scroll = None, 0
+        return len(self.history.entries)
 
     def saved(self) -> dict[str, Any]:
         p, seat = self.game.positions[0], self.seat or 0
-        summary = (
-            f"Round {p['turns'] // p['players'] + 1}. "
-            f"You are {self.name(seat)}, and have {points(p, seat)} of 10 points."
-        )
-        moves = list(self.history.moves())
-        return {"summary": summary, "moves": moves, "position": self.game.dump_position()}
+        won = bool(p["phase"] == OVER and p["turn"] == seat)
+        return {
+            "summary": f"Round {p['turns'] // p['players'] + 1}. "
+            f"You are {self.name(seat)}, and have {points(p, seat)} of 10 points.",
+            "moves": list(self.history.moves()),
+            "position": self.game.dump_position(),
+            "muted": sorted(self.muted),
+            "won": won if self.game.now.done[0] else None,
+        }
 
-    def replayed(self, move: Any) -> int:
-        return self.history.action_for(move)
+    def replay(self, saved: Mapping[str, Any]) -> None:
+        self.history.replay(saved["moves"], self.stepped)
+        if self.game.dump_position() != saved.get("position"):
+            raise ValueError("its moves do not lead to its position")
+        if not isinstance(muted := saved.get("muted", []), list):
+            raise ValueError("muted should be a list of seats")
+        self.muted = {seat for seat in self._opponents() if seat in muted}
 
     def keys(self) -> dict[str, str]:
         keys = {"Click": "what is lit", "Space": "roll, end turn", "Esc": "back out"}
-        trade = {"T": "trade", "O": "offers on or off"} if self.game.arguments.trading else {}
+        trade = {"T": "trade", "O": "mute all"} if self.game.arguments.trading else {}
+        trade |= {"C": "counter"} if self.game.arguments.counter_offers else {}
         return keys | {"U": "undo", "H": "hints"} | trade | {"Wheel": "scroll the log"}
 
     def handle(self, event: pygame.event.Event, canvas: Canvas) -> None:
@@ -103,7 +127,7 @@ class SettlersScene(KeptScene):
         elif event.type == pygame.MOUSEWHEEL:
             hidden = max(0, len(self.history.lines) - panels.LOG_ROWS)
             self._scroll = min(max(0, self._scroll + 3 * event.y), hidden)
-        elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
+        elif is_click(event):
             self._click(canvas.unit(event.pos))
         elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_RIGHT:
             self.cancel()
@@ -120,7 +144,7 @@ class SettlersScene(KeptScene):
 
     def action(self, held: Set[int]) -> int | None:
         if not self.asks():
-            return act.REFUSE
+            return act.REFUSE if act.REFUSE in self._legal() else act.WITHDRAW
         controls = self._controls()
         chosen, controls.chosen = controls.chosen, None
         if self._draft and self._draft.sent:
@@ -133,7 +157,8 @@ class SettlersScene(KeptScene):
         self._draw_land(canvas, p)
         if not p["players"]:  # before the first reset
             return
-        over, lit = self.game.now.done[0], self._lit()
+        over, lit, advised = self.game.now.done[0], self._lit(), self._hints()
+        hints.draw_places(canvas, advised)
         island.draw_pieces(
             canvas, p, self.history.new_pieces() if self._told() and not over else ()
         )
@@ -147,7 +172,7 @@ class SettlersScene(KeptScene):
             return
         art.badge(canvas, p["mover"], (36, 36), 11)
         canvas.text(self._prompt(p), (55, 36), 16, bold=True)
-        hints.draw_hints(canvas, p, self._hints())
+        hints.draw_hints(canvas, p, advised)
 
     def _told(self) -> bool:
         return bool(self.history.stops)
@@ -168,29 +193,38 @@ class SettlersScene(KeptScene):
             self._decision = key, Controls(legal, self.seat or 0, players)
         return self._decision[1]
 
-    def _tools(self) -> dict[str, bool]:
-        """The buttons beside the island, and whether each can be used now."""
+    def _opponents(self) -> set[int]:
+        return {seat for seat in range(self.game.positions[0]["players"]) if seat != self.seat}
+
+    def _tools(self) -> dict[Target, bool]:
+        """The buttons that make no move by themselves, and whether each can be used now."""
         if self.seat is None or self.game.now.done[0]:
             return {}
-        p, tools = self.game.positions[0], {"undo": self.can_undo, "hints": True}
+        tools = {Target("undo"): self.history.can_undo, Target("hints"): True}
         if self.game.arguments.trading:
-            free = act.END_TURN in self._legal() and self.game.talks[0]["made"] < MAX_OFFERS
-            tools |= {"trade": bool(free and p["hand"][self.seat].any()), "offers": True}
+            legal, has_cards = self._legal(), self.game.positions[0]["hand"][self.seat].any()
+            free = act.END_TURN in legal and self.game.talks[0]["made"] < MAX_OFFERS
+            tools |= {Target("trade"): bool(free and has_cards), Target("offers"): True}
+            tools |= {Target("mute", seat): True for seat in self._opponents()}
+            tools[COUNTER] = bool((legal >= act.COUNTER).any())
         return tools
 
     def _lit(self) -> set[Target]:
         if self._draft:
             return self._draft.lit()
-        return self._controls().lit() | ({Target("trade")} if self._tools().get("trade") else set())
+        drafts = {tool for tool in (Target("trade"), COUNTER) if self._tools().get(tool)}
+        return self._controls().lit() | drafts
 
     def _click(self, point: Point) -> None:
-        tool = next((tool for tool in self._tools() if covers(Target(tool), point)), None)
+        tool = next(
+            (tool for tool, on in self._tools().items() if on and covers(tool, point)), None
+        )
         if self.game.now.done[0]:
             if not self.cancel():
                 slips = enumerate(self.history.slips(SLIPS))
                 self._review = next((s for i, s in slips if covers(Target("slip", i), point)), None)
                 self._result_hidden = self._review is None
-        elif tool:
+        elif tool and not (self._draft and tool == COUNTER):  # a draft covers that button
             self._use(tool)
         elif not self._draft:
             self._controls().click(point)
@@ -198,18 +232,21 @@ class SettlersScene(KeptScene):
             self._draft.press(target)
             self._draft = None if target == CLOSE else self._draft
 
-    def _use(self, tool: str) -> None:
+    def _use(self, tool: Target) -> None:
         if not self._tools().get(tool):
             return
-        if tool == "undo":  # which is the window's to do
+        if tool.kind == "undo":  # through the window, which saves the game
             pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_u))
-        elif tool == "hints":
+        elif tool.kind == "hints":
             self._advising = not self._advising
-        elif tool == "offers":
-            self._hearing_offers = not self._hearing_offers
+        elif tool.kind == "offers":
+            self.muted = set() if self.muted == self._opponents() else self._opponents()
+        elif tool.kind == "mute":
+            self.muted ^= {tool.which}
         elif not (self._draft and self.cancel()):
             self._controls().clicked = ()
-            self._draft = Draft(self.game.positions[0]["hand"][self.seat])
+            hand, talks = self.game.positions[0]["hand"][self.seat], self.game.talks[0]
+            self._draft = Draft(hand, -talks["terms"])
 
     def _draw_land(self, canvas: Canvas, p: Position) -> None:
         """The land is half of the drawing, so it is kept from one frame to the next."""
@@ -228,11 +265,16 @@ class SettlersScene(KeptScene):
         usable = lit | set(self._controls().clicked)
         panels.draw_tray(canvas, p, tray if self.seat is None else self.seat, usable)
         labels = {
+            "undo": "Undo",
             "hints": "Hide hints" if self._advising else "Hints",
-            "offers": "Offers: on" if self._hearing_offers else "Offers: off",
+            "trade": "Trade",
+            "offers": "Unmute all" if self.muted == self._opponents() else "Mute all",
         }
         for tool, ready in self._tools().items():
-            panels.draw_button(canvas, Target(tool), labels.get(tool, tool.title()), ready)
+            if tool.kind == "mute":
+                panels.draw_mute(canvas, tool.which, tool.which in self.muted)
+            elif tool.kind in labels:
+                panels.draw_button(canvas, tool, labels[tool.kind], ready)
 
         if self._told():
             news = None if self.game.now.done[0] else self.history.news()
@@ -243,11 +285,11 @@ class SettlersScene(KeptScene):
             )
         talks = self.game.talks[0]
         if self._draft:
-            offers.draw_draft(canvas, self._draft.terms, talks["made"], lit)
+            offers.draw_draft(canvas, self._draft.terms, talks, lit)
         elif talks["open"] and p["turn"] == self.seat:
-            offers.draw_answers(canvas, p, talks)
+            offers.draw_answers(canvas, p, talks, self.game.bargains[0]["counters"], lit)
         elif talks["open"] and p["mover"] == self.seat:
-            offers.draw_question(canvas, p, talks, lit)
+            offers.draw_question(canvas, p, talks, lit, self.game.arguments.counter_offers)
 
     def _draw_lights(self, canvas: Canvas, p: Position, lit: set[Target]) -> None:
         hovered = {target for target in lit if covers(target, self._mouse)}
@@ -291,7 +333,6 @@ class SettlersScene(KeptScene):
             move = self.game.bot(group, np.arange(len(seen)), seen, mask)[self.seat]
             return [Hint(int(move), "1", words="the bot: {}")]
         ranked = legal[np.argsort(-scores[legal], kind="stable")]
-        # Offers are valued as if accepted, and would fill the list.
-        spare = np.flatnonzero(act.KIND[ranked] == act.OFFER)[1:]
+        spare = np.flatnonzero(act.PROPOSES[ranked])[1:]  # they would fill the list
         best = np.delete(ranked, spare)[:FAVOURITES].tolist()
         return [Hint(action, str(rank)) for rank, action in enumerate(best, 1)]
