@@ -17,6 +17,7 @@ import toys
 from marl import algorithms, learners
 from marl.algorithms import DQN, PPO
 from marl.learners import Decision, Network, OffPolicyLearner, setting
+from marl.policies.acting import Policy
 from marl.storage.folder import Folder
 
 EXAMPLES = Path(__file__).parents[1] / "scenarios" / "examples"
@@ -264,3 +265,41 @@ def test_extras_are_stored_during_the_warm_up_too():
     with toys.looping(toys.Quiz, Stamped, steps=30) as loop:
         learner = loop.learners["agent"]
     assert learner.sampler.sample(50, 1, learner.rewards).extra("one").all()
+
+
+def test_a_learner_brings_its_own_network(tmp_path):
+    class Leaking(DQN):
+        class Settings(DQN.Settings):
+            network: str = Leaky
+
+    run = train(tmp_path, Leaking, leak=0.25, window=4)
+    assert marl.load(run)._snapshot.nets["agent"].mlp.copies[0].leak == 0.25
+
+
+def test_a_policy_class_is_found_by_the_config_and_never_by_the_weights(tmp_path):
+    run = train(tmp_path / "run", f"{EXAMPLES}/ensemble.py:Ensembles", members=2)
+    lone = Path(shutil.copy(run.folder / "best.safetensors", tmp_path))
+    assert b".py" not in lone.read_bytes().replace(b"toys.py", b"")
+    with pytest.raises(marl.MarlError, match="passing policy=Ensemble"):
+        marl.load(lone)
+    found = marl.load(run)
+    given = marl.load(lone, policy=type(found._snapshot.nets["agent"]))
+    assert given.act({"agent_0": 1}) == found.act({"agent_0": 1})
+
+    again = train(tmp_path / "again", {"agent": "dqn", "agent_1": run.folder})
+    assert type(marl.load(again)._snapshot.nets["agent_1"]).__name__ == "Ensemble"
+
+
+def test_an_ensemble_keeps_its_member_for_an_episode_and_trains_them_all():
+    algo = f"{EXAMPLES}/ensemble.py:Ensembles"
+    with toys.looping(toys.Quiz, algo, {"length": 4}, 800, gamma=0.1, **toys.BRISK) as loop:
+        policy, members = Policy(loop.snapshot()), set()
+    for _ in range(20):
+        policy.reset()
+        states = set()
+        for cue in range(3):
+            assert policy.act({"agent_0": cue}) == {"agent_0": cue}
+            states.add(policy._controllers["agent"].state[0, 0].argmax())
+        assert len(states) == 1
+        members |= states
+    assert members == {0, 1, 2}

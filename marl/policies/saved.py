@@ -176,7 +176,7 @@ def _sources(config: Config | None, key: str, role: str, imports: bool) -> list[
         return []
     algos = config.algo if isinstance(config.algo, dict) else {key: config.algo or ""}
     if (frozen := Folder(Path(algos.get(key, "")))).path.is_absolute() and frozen.config.is_file():
-        return _sources(_config(frozen.config, None, imports), "", role, imports)
+        return _sources(_config(frozen.weights("best"), None, imports), "", role, imports)
     named = algos if role == "policy" else config.settings
     # The group's own come first.
     keys = sorted(named, key=lambda name: name.partition(".")[0] != key)
