@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import marl
-from marl.networks.policies import PolicyNet
+from marl.policies.base import PolicyNet
 from marl.policies.saved import SavedPolicy, weights_of
 from marl_envs import make_batch
 from marl_envs.batch import Array

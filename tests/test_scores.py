@@ -124,6 +124,12 @@ def test_a_partner_fills_the_other_seats_of_the_team():
         marl.evaluate("random", env="CartPole-v1", partner="random")
 
 
+def test_a_game_that_leaves_the_seat_empty_is_no_loss():
+    options = {"env": "marl/settlers-v0", "env_args": {"player_counts": [2]}}
+    result = marl.evaluate("scripted", 8, "random", **options)
+    assert (result["episodes"], result["win_rate"]) == (4, 1)
+
+
 class Jittery(nn.Linear):
     def __init__(self, space):
         super().__init__(3, 4)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from marl._utils.errors import MarlError
 from marl.evaluation.results import Episodes
 from marl.policies.controller import Moves
 from marl.policies.factory import PlayerFactory
@@ -94,10 +95,11 @@ def play(
     books, fingerprints = EpisodeStats(batch, limit), Fingerprints(batch)
     distinct = distinct and lineup.contest and not lineup.has_random_player
     deadline = time.perf_counter() + (inf if seconds is None else seconds)
-    rows: list[dict[str, Any]] = []
+    rows, acted = list[dict[str, Any]](), np.zeros_like(books.returns, bool)
     step, steps = books.add(batch.reset(seed)), 0
     while owed.any():
         moves, begun = controller(step), ~step.done
+        acted = (acted & ~step.first[:, None]) | step.acting
         if distinct:
             fingerprints.add(step, moves)
         step, steps = books.add(batch.step(moves.real)), steps + batch.worlds
@@ -106,17 +108,24 @@ def play(
         # A world that fails as it is reset has lost no episode.
         for world in np.flatnonzero(step.done & begun & (owed > 0)):
             owed[world] -= 1
+            stats = {name: values[world].copy() for name, values in books.stats.items()}
+            scored = lineup.scored[world % len(lineup.turns)]
+            took_part = acted[world] | (books.returns[world] != 0) | step.failed[world]
+            if "won" in stats and not (took_part | np.isfinite(stats["won"]))[scored].any():
+                continue  # this game left the player's seat empty
             rows.append(
                 {
                     "worlds": world,
                     "returns": books.returns[world].copy(),
-                    "stats": {name: values[world].copy() for name, values in books.stats.items()},
+                    "stats": stats,
                     "lengths": books.lengths[world],
                     "cut": books.cut[world],
                     "failed": step.failed[world],
                     "fingerprints": fingerprints.values[world] if distinct else len(rows),
                 }
             )
+    if not rows:
+        raise MarlError(f"the player's seat was empty in all {episodes} episodes: play more")
     rows.sort(key=lambda row: row["worlds"])
     reports, unreported = [row.pop("stats") for row in rows], np.full(len(batch.agents), np.nan)
     stats = {name: np.array([r.get(name, unreported) for r in reports]) for name in books.stats}

@@ -60,13 +60,8 @@ class LoadedRun:
             )
         env_spec = env_spec_for(env or name, {**args, **(env_args or {})}, script)
         env_spec = as_configured(env_spec, config, {}) if config else env_spec
-        return cls(
-            snapshot,
-            env_spec,
-            folder,
-            explicit(config.settings, config.auto) if config else {},
-            config,
-        )
+        stated = explicit(config.settings, config.auto) if config else {}
+        return cls(snapshot, env_spec, folder, stated, config)
 
     @classmethod
     def without_policy(cls, env: Target | None, env_args: Mapping[str, Any] | None) -> Self:

@@ -12,9 +12,7 @@ from marl.adapters.batches import open_batch
 from marl.evaluation.episodes import play
 from marl.evaluation.loaded import LoadedRun
 from marl.networks.encoder import EncoderClass
-from marl.policies.controller import Controller
-from marl.policies.factory import PlayerFactory, full_name, is_run
-from marl.policies.factory import Source as Source
+from marl.policies.factory import Source, full_name, is_run
 from marl.policies.lineup import Lineup
 from marl.storage.trust import trusting
 from marl_envs.batch import Batch
@@ -28,12 +26,6 @@ def worlds_for(batch: Batch, episodes: int, turns: int) -> int:
     """Enough worlds like `batch`'s to play quickly, and to give each of `turns` its share."""
     most = MOST_WORLDS if batch.vectorized else MOST_SEPARATE_WORLDS
     return min(episodes, max(min(episodes, most) // turns, 1) * turns)
-
-
-def seat(factory: PlayerFactory, sides: Any, seed: int) -> Controller:
-    """Until the viewer has moved to `Lineup`."""
-    rng = np.random.default_rng([seed, 1])
-    return Controller([c for who, seats in sides for c in factory.controllers(who, seats, rng)])
 
 
 def evaluate(

@@ -50,7 +50,3 @@ class NetworkPlayer(Player):
     def act(self, inputs: Inputs) -> Decision:
         with torch.no_grad(), seeded(self.rng) if self.users_code else nullcontext():
             return self.net.decide(inputs, self.rng)
-
-
-def network_of(player: Player) -> PolicyNet | None:
-    return player.net
