@@ -181,7 +181,7 @@ def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
             batch.step(RandomPlay(batch)())
     for part in ('toys.py", line', "the user's own mistake", "step 3", "agent_1"):
         assert part in str(caught.value)
-    assert "plugged.py" not in str(caught.value)
+    assert "copies.py" not in str(caught.value)
     assert set(psutil.Process().children()) == before
 
 

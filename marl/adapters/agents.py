@@ -10,7 +10,7 @@ import numpy as np
 
 from marl._utils.errors import EnvError, MarlError, UnsupportedSpace, unknown, warn
 from marl.adapters.apis import Adapter
-from marl.adapters.habits import random_play
+from marl.adapters.checks import random_play
 from marl.adapters.teams import Teams, declared_teams, teams_by_name
 from marl.spaces.actions import ActionCodec
 from marl.spaces.observations import ObservationCodec

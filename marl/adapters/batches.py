@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from marl._utils.errors import EnvError, MarlError, warn
-from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec
 from marl.adapters.arguments import restored
+from marl.adapters.copies import PluggedBatch
+from marl.adapters.external import AdaptedBatch
 from marl.adapters.failures import Failures
 from marl.adapters.own import OwnBatch
-from marl.adapters.plugged import PluggedBatch
-from marl.adapters.scouting import SIMULATORS, find_agents
+from marl.adapters.probing import SIMULATORS, find_agents
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import Relations, describe_teams, teams_by_name
 from marl.adapters.workers import DividedBatch

@@ -8,12 +8,12 @@ from gymnasium import spaces
 
 from marl._utils.errors import EnvError
 from marl.adapters.agents import AgentSpec
-from marl.adapters.rows import (
+from marl.adapters.simulators import SimulatorBatch
+from marl.adapters.teams import teams_by_name
+from marl.adapters.writing import (
     decode_observations,
     to_numpy,
 )
-from marl.adapters.simulators import SimulatorBatch
-from marl.adapters.teams import teams_by_name
 from marl_envs.batch import Actions, Array, Batch, Step
 
 if TYPE_CHECKING:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from marl._utils.errors import EnvError, MarlError
-from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec
+from marl.adapters.checks import warn_of_lost_values
+from marl.adapters.external import AdaptedBatch
 from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
-from marl.adapters.habits import warn_of_lost_values
-from marl.adapters.pictures import picture_from
-from marl.adapters.rows import (
+from marl.adapters.rendering import picture_from
+from marl.adapters.spec import EnvSpec
+from marl.adapters.writing import (
     decode_actions,
     encode_observations,
     to_numpy,
 )
-from marl.adapters.spec import EnvSpec
 from marl.spaces.observations import MASK
 from marl_envs.batch import Actions, Array, Batch, Group, Step
 

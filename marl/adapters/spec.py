@@ -22,7 +22,7 @@ from marl._utils.text import one_line
 from marl.adapters.arguments import portable, restored
 from marl.adapters.failures import ANY_ERROR, Failures, env_error
 from marl.adapters.ids import EXTRAS, known_ids, outdated, registered
-from marl.adapters.pictures import render_modes
+from marl.adapters.rendering import render_modes
 from marl_envs.batch import Batch
 from marl_envs.catalog import CATALOG
 

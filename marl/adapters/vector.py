@@ -9,8 +9,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from marl._utils.errors import EnvError, warn
 from marl.adapters.agents import AgentSpec, agent_spec_for
 from marl.adapters.apis import GYMNASIUM_AGENT, gym_step, unpack
-from marl.adapters.rows import select, to_numpy
 from marl.adapters.simulators import SimulatorBatch
+from marl.adapters.writing import select, to_numpy
 from marl.spaces.observations import MASK
 from marl_envs.batch import Actions, Array
 

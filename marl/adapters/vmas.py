@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl.adapters.agents import AgentSpec, agent_spec_for
-from marl.adapters.rows import select, to_numpy
 from marl.adapters.simulators import SimulatorBatch
+from marl.adapters.writing import select, to_numpy
 from marl_envs.batch import Actions, Array
 
 

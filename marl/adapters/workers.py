@@ -13,9 +13,9 @@ import numpy as np
 
 from marl._utils.errors import EnvError, EnvWarning, MarlError, warn
 from marl._utils.processes import Parent, SharedMemory, Worker, WorkerDied, stop
-from marl.adapters.adapted import AdaptedBatch, blank_step
 from marl.adapters.agents import AgentSpec
-from marl.adapters.plugged import PluggedBatch
+from marl.adapters.copies import PluggedBatch
+from marl.adapters.external import AdaptedBatch, blank_step
 from marl.adapters.spec import EnvSpec
 from marl_envs.batch import Actions, Array, Step
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from marl._utils.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
 from marl._utils.text import command, one_line
-from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.batches import PROBE_STEPS, RandomPlay, open_batch, probe_env
+from marl.adapters.external import AdaptedBatch
 from marl.adapters.spec import NO_PATH, EnvSpec
 from marl.adapters.teams import describe_teams, few
 from marl.config.plan import preview

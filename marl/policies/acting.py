@@ -10,9 +10,9 @@ import torch
 from gymnasium import spaces
 
 from marl._utils.errors import MarlError, caution, unknown
-from marl.adapters.adapted import blank_step
 from marl.adapters.agents import AgentSpec, name_of
 from marl.adapters.arguments import restored
+from marl.adapters.external import blank_step
 from marl.networks.custom import Network
 from marl.networks.encoder import EncoderClass
 from marl.policies.base import PolicyNet

@@ -7,11 +7,11 @@ import gymnasium
 
 from marl._utils.errors import EnvError, MarlError
 from marl.adapters.agents import AgentSpec, Api, agent_spec_for, spaces_of
+from marl.adapters.checks import warn_of_habits
+from marl.adapters.copies import adapter_for
 from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
-from marl.adapters.habits import warn_of_habits
 from marl.adapters.joint import JointEnv, pays_each_agent
 from marl.adapters.own import OwnBatch
-from marl.adapters.plugged import adapter_for
 from marl.adapters.simulators import SimulatorBatch
 from marl.adapters.spec import EnvSpec
 from marl.adapters.vector import VectorBatch

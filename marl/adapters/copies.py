@@ -11,13 +11,13 @@ from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper, turn_based_aec_to_parallel_wrapper
 
 from marl._utils.errors import EnvError, MarlError, warn
-from marl.adapters.adapted import AdaptedBatch
 from marl.adapters.agents import AgentSpec, name_of, names_of
 from marl.adapters.apis import Adapter, AgentStep, GymAdapter, ParallelAdapter
+from marl.adapters.checks import warn_of_lost_values
+from marl.adapters.external import AdaptedBatch
 from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
-from marl.adapters.habits import warn_of_lost_values
 from marl.adapters.joint import JointEnv
-from marl.adapters.pictures import picture_from, rendered
+from marl.adapters.rendering import picture_from, rendered
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import few
 from marl.adapters.turns import AECAdapter
