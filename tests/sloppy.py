@@ -74,6 +74,7 @@ class Slip(Paid):
             "fractions": spaces.Box(0, 99, (1,), np.int64),
             "overflow": spaces.Box(-128, 127, (1,), np.int8),
             "choices": spaces.MultiDiscrete([99]),
+            "strays": spaces.Discrete(2),
             "gym": type("Box", (), {"__module__": "gym.spaces.box"})(),
         }.get(self.slip) or super().observation_space(agent)
 
@@ -83,7 +84,12 @@ class Slip(Paid):
         self.board["cue"] = rng.random()
         if self.slip == "one list":
             self.agents = self.possible_agents
-        info = {"info": {"avail_actions": [1, 0]}, "moves": {"legal_moves": [1]}}.get(self.slip, {})
+        info = {
+            "info": {"avail_actions": [1, 0]},
+            "moves": {"legal_moves": [1]},
+            "bare name": {"mask": [1, 0]},
+            "additive": {"action_mask": [0, -np.inf]},
+        }.get(self.slip, {})
         return observations, dict.fromkeys(self.agents, info)
 
     def step(self, actions):

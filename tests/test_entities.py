@@ -101,7 +101,7 @@ def test_spaces_show_entities_by_a_mask_beside_a_table():
         (None, 30, "items"),
     ]
     assert not layout_of(group_of(table))  # it may be a board
-    assert layout_of(group_of(table), tables=True)[0].count == 30
+    assert layout_of(group_of(table), matrices=True)[0].count == 30
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Environments that raise, exit, crash or hang."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 
 import sloppy
 from marl._utils.errors import EnvError, EnvWarning
-from marl.adapters.batches import RandomPlay, open_batch
+from marl._utils.user_code import load_file
+from marl.adapters.batches import open_batch
+from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
 
 
@@ -19,6 +22,7 @@ def fuse(tmp_path):
 
 def flaky(how, fuse, limit):
     env_spec = EnvSpec.of(sloppy.Flaky, {"how": how, "fuse": str(fuse)})
+    open_batch(env_spec, 1).close()  # which checks and probes it here, where that is quickest
     return env_spec.for_run({"max_failures": limit})
 
 
@@ -76,10 +80,26 @@ def test_a_hang_in_this_process_is_reported_with_its_place(fuse, monkeypatch):
         assert steps(batch, 3).acting.all()
 
 
-def test_falling_back_to_one_process_is_said():
-    env_spec = EnvSpec.of(lambda: sloppy.Slip(), {})
-    with pytest.warns(EnvWarning, match="runs in this process"), open_batch(env_spec, 2, 2):
-        pass
+GAME = """
+import sloppy
+PAY = pay = 1
+
+class Game(sloppy.Paid):
+    def __init__(self):
+        super().__init__(lambda rng, t: [pay + PAY * (rng.random() < 1e-9)], ["a"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("pay", "other results in a worker"), ("PAY", "PAY is 100 here, but 1")]
+)
+def test_a_worker_that_lacks_what_a_script_has_set_is_not_used(tmp_path, monkeypatch, name, cause):
+    (tmp_path / f"game_{name}.py").write_text(GAME)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    game = load_file(tmp_path / f"game_{name}.py")
+    setattr(game, name, 100)
+    with pytest.warns(EnvWarning, match=cause), open_batch(EnvSpec.of(game.Game, {}), 2, 2) as b:
+        assert (steps(b, 1).rewards == game.pay).all() and isinstance(b.sources[0].env, game.Game)
 
 
 def test_reusing_an_old_state_is_said():

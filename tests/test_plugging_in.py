@@ -12,9 +12,9 @@ from safetensors.numpy import load_file
 import marl
 import toys
 from marl._utils.errors import EnvError, EnvWarning
-from marl.adapters.batches import RandomPlay, open_batch
+from marl.adapters.batches import open_batch
+from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
-from marl.adapters.workers import DividedBatch
 from marl.config.check import check, explain
 from marl.evaluation.episodes import EpisodeStats
 
@@ -141,7 +141,7 @@ def test_an_endless_environment_trains_and_evaluates(tmp_path):
 def test_workers_give_the_same_steps(name):
     env_spec = EnvSpec.of(f"{TOYS}:{name}", {})
     with open_batch(env_spec, 5) as alone, open_batch(env_spec, 5, workers=2) as divided:
-        assert isinstance(divided, DividedBatch)
+        assert len(divided.sources) == 2
         play, tallies = RandomPlay(alone), [EpisodeStats(alone, 4), EpisodeStats(divided, 4)]
         steps = [batch.reset(3) for batch in (alone, divided)]
         for _ in range(30):

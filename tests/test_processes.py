@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from marl._utils import processes
-from marl._utils.processes import SharedMemory, Worker, WorkerDied, stop, wait
+from marl._utils.processes import Worker, WorkerDied, stop, wait
 
 SERVER = """
 import os, subprocess, sys, time
@@ -49,17 +49,14 @@ def ends(process):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-def test_a_worker_shares_memory_and_outlives_the_signals_that_stop_a_job(search_path):
-    shared = SharedMemory(4)
-    worker = Worker("server:serve", search_path=search_path, shared=shared)
-    assert ask(worker, "parent.shared.write(b'abcd')") == 4
-    assert shared.buffer[:] == b"abcd"
+def test_a_worker_outlives_the_signals_that_stop_a_job(search_path):
+    worker = Worker("server:serve", search_path=search_path)
+    assert ask(worker, "0") == 0
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         worker.process.send_signal(number)
     assert wait([worker], 0.05) == []
     assert ask(worker, "1 + 1") == 2
     stop([worker])
-    shared.close()
     assert worker.process.returncode == 0
 
 

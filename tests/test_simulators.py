@@ -3,6 +3,7 @@
 import pickle
 import runpy
 import signal
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,8 @@ import pettingzoo
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import DictInfoToList, NormalizeObservation
 from pettingzoo.test import api_test, parallel_api_test
 from safetensors.numpy import load_file
 
@@ -20,7 +22,8 @@ import marl
 import marl_envs
 import toys
 from marl._utils.errors import EnvError, EnvWarning
-from marl.adapters.batches import RandomPlay, open_batch
+from marl.adapters.batches import open_batch, probe_env
+from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
 from marl.config.check import check
 from marl.training.loop import Loop
@@ -42,7 +45,7 @@ class Count(gymnasium.Env):
 
     def step(self, action):
         self.t += 1
-        info = {"action_mask": np.int8([1, 1, 0]), "stats": {"steps": self.t}}
+        info = {"action_mask": np.int8([1, 1, 0]), "stats": {"steps": self.t}, "cost": self.t}
         return np.float32([self.t]), 10 * self.t + action, action == 1, self.t == 3, info
 
 
@@ -66,8 +69,8 @@ class VmasCount:
 
     def step(self, actions):
         self.t += 1
-        rewards = [10 * self.t + actions[0]] * 2
-        return [self.t[:, None].clone()] * 2, rewards, actions[0] == 1, self.t == 3, [{}, {}]
+        rewards, infos = [10 * self.t + actions[0]] * 2, [{"cost": self.t.clone()}] * 2
+        return [self.t[:, None].clone()] * 2, rewards, actions[0] == 1, self.t == 3, infos
 
 
 class TorchCount(marl_envs.Batch):
@@ -89,19 +92,33 @@ class TorchCount(marl_envs.Batch):
         now.observations["agent"], now.rewards = t[..., None], (10 * t + action) * (t > 0)
         now.terminated, now.truncated = action.eq(1) & (t > 0), t == 3
         now.acting = ~(now.terminated | now.truncated)
-        now.done = ~now.acting[:, 0]
+        now.done, now.info = ~now.acting[:, 0], {"cost": t}
         return now
 
 
-def vector(mode):
-    return lambda num_envs: SyncVectorEnv([Count] * num_envs, autoreset_mode=mode)
+class Inseparable(gymnasium.vector.VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        if options:
+            raise ValueError("it cannot reset just some worlds")
+        return super().reset(seed=seed)
+
+
+def vector(mode, wrapper=lambda env: env, env=Count):
+    return lambda num_envs: wrapper(SyncVectorEnv([env] * num_envs, autoreset_mode=mode))
+
+
+VECTORS = [
+    *map(vector, AutoresetMode),
+    *(vector(mode, DictInfoToList) for mode in AutoresetMode),
+    *(vector(mode, Inseparable) for mode in ("NextStep", "SameStep")),
+]
 
 
 @pytest.mark.parametrize("cutting", [False, True])
-@pytest.mark.parametrize("factory", [*map(vector, AutoresetMode), VmasCount, TorchCount])
+@pytest.mark.parametrize("factory", [*VECTORS, VmasCount, TorchCount])
 def test_every_transition_is_the_simulators_own(factory, cutting):
     with open_batch(EnvSpec.of(factory, {}), 5) as batch:
-        assert batch.vectorized and batch.snapshot() is None and not batch.has_bot
+        assert batch.snapshot() is None and not batch.has_bot
         play, step, episodes = RandomPlay(batch), batch.reset(0), 0
         moves = [[] for _ in range(5)]
         for _ in range(60):
@@ -109,15 +126,17 @@ def test_every_transition_is_the_simulators_own(factory, cutting):
             for world in np.flatnonzero(step.acting[:, 0]):
                 moves[world].append(int(actions["agent"][world, 0, 0]))
             step = batch.step(actions)
-            assert (step.first == starting).all()
+            assert step.first[starting].all()
             for world, made in enumerate(moves):
                 if step.first[world]:
+                    assert starting[world] or not made
                     made.clear()
                 if not (step.acting[world, 0] or step.done[world]):  # it waits for the others
                     assert step.rewards[world, 0] == 0
                     continue
                 assert 2 not in made and step.observations["agent"][world, 0, 0] == len(made)
                 assert step.rewards[world, 0] == 10 * len(made) + sum(made[-1:])
+                assert step.info["cost"][world, 0] == len(made)
                 assert step.terminated[world, 0] == (made[-1:] == [1])
                 assert step.truncated[world, 0] == (made == [0, 0, 0])
                 if step.done[world] and step.stats:
@@ -128,15 +147,106 @@ def test_every_transition_is_the_simulators_own(factory, cutting):
         assert episodes > 30
 
 
-def test_a_vector_env_that_cannot_reset_one_world_restarts_them_all():
-    def native(num_envs):
-        return gymnasium.make_vec("CartPole-v1", num_envs, "vector_entry_point")
+def cartpoles(num_envs, mode="sync", normalised=False):
+    env = gymnasium.make_vec("CartPole-v1", num_envs, mode)
+    return NormalizeObservation(env) if normalised else env
 
-    with open_batch(EnvSpec.of(native, {}), 2) as batch:
-        batch.reset(0).cut(np.array([True, False]))
-        with pytest.warns(EnvWarning, match="cannot reset one world"):
-            assert batch.step(RandomPlay(batch)()).failed.all()
-        assert batch.step(RandomPlay(batch)()).first.all()
+
+@pytest.mark.parametrize("args", [{"mode": "vector_entry_point"}, {"normalised": True}])
+def test_a_limit_on_steps_loses_no_episode_where_one_world_cannot_be_reset(args):
+    with open_batch(EnvSpec.of(cartpoles, args), 3) as batch:
+        play, returns, ended = RandomPlay(batch), np.zeros(3), []
+        batch.reset(0)
+        for _ in range(150):
+            step = batch.step(play())
+            returns = np.where(step.first, 0, returns + step.rewards[:, 0])
+            step.cut(step.acting[:, 0] & (returns == 15))
+            assert (
+                not step.failed.any() and (step.terminated[:, 0] | (returns == 15))[step.done].all()
+            )
+            ended += returns[step.done].tolist()
+    assert len(ended) > 12 and 7 < min(ended) < max(ended) == 15
+
+
+def test_different_seeds_share_no_start():
+    with open_batch(EnvSpec.of(cartpoles, {}), 8) as batch:
+        seeds = 0, 1, 1 << 32, (1 << 62) + 1
+        starts = np.concatenate([batch.reset(seed).observations["agent"].copy() for seed in seeds])
+        assert len(np.unique(starts, axis=0)) == 32
+        np.testing.assert_equal(batch.reset(0).observations["agent"], starts[:8])
+
+
+@pytest.mark.parametrize("factory", [VmasCount, TorchCount])
+def test_a_simulator_gets_unrelated_seeds_that_fit_in_32_bits(factory):
+    given = []
+
+    class Listening(factory):
+        def reset(self, seed=None):
+            given.append(seed)
+            return super().reset(seed)
+
+    with open_batch(EnvSpec.of(Listening, {}), 2) as batch:
+        batch.reset(0), batch.reset(1), batch.reset(1 << 62)
+    assert np.diff(sorted(given[-3:])).min() > 1000 and max(given) < 2**32
+
+
+@pytest.mark.parametrize("where", ["info", "observation"])
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_a_vector_env_may_have_a_tuple_of_masks(mode, where):
+    mask = np.int8([0, 1]), np.int8([1, 0, 1])
+
+    class Branching(gymnasium.Env):
+        action_space, observation_space = spaces.MultiDiscrete([2, 3]), spaces.Discrete(2)
+        if where == "observation":
+            masks = spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])
+            observation_space = spaces.Dict(observation=observation_space, action_mask=masks)
+
+        def reset(self, seed=None, options=None):
+            if where == "info":
+                return 0, {"action_mask": mask}
+            return {"observation": 0, "action_mask": mask}, {}
+
+        def step(self, action):
+            assert action[0] == 1 != action[1]
+            seen, info = self.reset()
+            return seen, 0.0, action[1] == 2, False, info
+
+    with open_batch(EnvSpec.of(vector(mode, env=Branching), {}), 2) as batch:
+        play, step = RandomPlay(batch), batch.reset(0)
+        for _ in range(10):
+            assert (step.masks["agent"] == np.concatenate(mask)).all()
+            step = batch.step(play())
+
+
+def test_a_vector_env_must_say_when_it_resets_and_keep_its_copies_apart():
+    def silent(num_envs):
+        env = cartpoles(num_envs, "vector_entry_point")
+        env.metadata = {}
+        return env
+
+    class Shared(Count):
+        t = property(lambda _: Shared.count, lambda _, t: setattr(Shared, "count", t))
+
+    for factory, words in (silent, "autoreset_mode"), (vector("NextStep", env=Shared), "share"):
+        with pytest.raises(EnvError, match=words):
+            open_batch(EnvSpec.of(factory, {}), 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="processes start slowly elsewhere")
+@pytest.mark.filterwarnings("ignore")
+def test_a_ctrl_c_that_reaches_an_async_vector_env_leaves_the_run_whole():
+    class Interrupted(Count):
+        def step(self, action):
+            if action == 2:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    env_spec = EnvSpec.of(lambda num_envs: AsyncVectorEnv([Interrupted] * num_envs), {})
+    with open_batch(env_spec, 1) as batch:
+        facts = probe_env(batch)
+        assert facts.process_per_world and not batch.vectorized and not facts.workers(8, 8)
+        with pytest.raises(EnvError, match="interrupted"):  # after which a run is saved
+            batch.step({"agent": np.array([2])})
 
 
 def test_a_simulator_of_a_fixed_size_is_refused():
@@ -147,7 +257,7 @@ def test_a_simulator_of_a_fixed_size_is_refused():
 def test_a_failed_simulator_is_rebuilt_whole():
     class Brittle(TorchCount):
         def step(self, actions):
-            assert self.t.max() < 1, "the user's own mistake"
+            assert self.worlds == 1 or self.t.max() < 1, "the user's own mistake"
             return super().step(actions)
 
     waiting = {"agent": np.zeros(2)}
@@ -167,7 +277,7 @@ def test_a_batch_that_ignores_a_cut_is_refused():
             self.begun = True
             return super().step(actions)
 
-    with open_batch(EnvSpec.of(Deaf, {}), 1) as batch, pytest.raises(EnvError, match=r"now\.done"):
+    with pytest.raises(EnvError, match=r"now\.done"), open_batch(EnvSpec.of(Deaf, {}), 1) as batch:
         batch.reset(0).cut(np.array([True]))
         batch.step({"agent": np.zeros(1)})
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from marl import MarlError
 from marl.spaces.actions import ActionCodec
 from marl.spaces.nested import from_json, to_json
-from marl.spaces.observations import ObservationCodec, as_picture
+from marl.spaces.observations import ObservationCodec, as_image
 from marl_envs.batch import form_groups
 
 small = st.integers(1, 4)
@@ -35,7 +35,7 @@ plain = st.one_of(
     st.just(spaces.Box(0, 1, (3,), bool)),
     st.just(spaces.Box(np.array([0.0, -np.inf]), np.array([1.0, 7.0]), dtype=np.float64)),
 )
-picture = st.sampled_from([spaces.Box(0, 255, s, np.uint8) for s in [(17, 16, 3), (2, 16, 19)]])
+image = st.sampled_from([spaces.Box(0, 255, s, np.uint8) for s in [(17, 16, 3), (2, 16, 19)]])
 
 
 def nested(leaves):
@@ -51,7 +51,7 @@ def close(space, a, b):
 
 
 @settings(max_examples=150)
-@given(nested(plain | picture))
+@given(nested(plain | image))
 def test_observations(space):
     space.seed(0)
     codec, observation = ObservationCodec(space), space.sample()
@@ -73,7 +73,7 @@ def test_actions(space):
     assert close(space, codec.decode(codec.from_unit(unit)), action)
     for unit in codec.random(np.random.default_rng(0), (4,), None):
         assert space.contains(codec.decode(codec.from_unit(unit)))
-        unit[len(codec.choices) :] = np.sign(unit[len(codec.choices) :])
+        unit[len(codec.branches) :] = np.sign(unit[len(codec.choices) :])
         assert space.contains(codec.decode(codec.from_unit(unit)))
 
 
@@ -100,8 +100,8 @@ def test_masks_may_be_nested_as_the_space_is():
         ((19, 19, 17), bool, 1, False),
     ],
 )
-def test_what_counts_as_a_picture(shape, dtype, high, expected):
-    assert bool(as_picture(spaces.Box(0, high, shape, dtype))) == expected
+def test_what_counts_as_an_image(shape, dtype, high, expected):
+    assert bool(as_image(spaces.Box(0, high, shape, dtype))) == expected
 
 
 @pytest.mark.parametrize(

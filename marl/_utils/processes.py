@@ -5,16 +5,13 @@ again. It outlives the signals that stop a job, since its parent may need it in 
 ends when its parent closes the pipe or dies.
 """
 
-import mmap
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -42,25 +39,6 @@ _arrival = threading.Condition()
 
 class WorkerDied(EOFError):
     """A worker ended before it answered."""
-
-
-class SharedMemory:
-    """Bytes that a parent and its workers all see. It has no file that could be left behind."""
-
-    def __init__(self, size: int) -> None:
-        self.handle: int | str
-        if sys.platform == "win32":
-            self.handle = f"marl-{uuid.uuid4()}"
-        else:
-            self._file = _nameless_file()
-            self._file.truncate(size)
-            self.handle = self._file.fileno()
-        self.size, self.buffer = size, _map(self.handle, size)
-
-    def close(self) -> None:
-        """The memory itself is freed when the last array that uses it is."""
-        if sys.platform != "win32":
-            self._file.close()
 
 
 class Channel:
@@ -105,10 +83,7 @@ class Channel:
                 _arrival.notify_all()
 
 
-class Parent(Channel):
-    """A worker's end."""
-
-    shared: mmap.mmap  # if the worker was given a `SharedMemory`
+Parent = Channel  # a worker's end
 
 
 class Worker(Channel):
@@ -126,14 +101,13 @@ class Worker(Channel):
         cwd: Path | None = None,
         search_path: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
-        shared: SharedMemory | None = None,
     ) -> None:
         # Its own process group keeps the terminal's Ctrl-C from it, and from what it starts.
         apart: dict[str, Any]
         if sys.platform == "win32":
             apart = {"creationflags": _CREATE_NEW_PROCESS_GROUP}
         else:
-            apart = {"start_new_session": True, "pass_fds": [shared.handle] if shared else []}
+            apart = {"start_new_session": True}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START],
             stdin=subprocess.PIPE,
@@ -145,7 +119,7 @@ class Worker(Channel):
         assert self.process.stdin and self.process.stdout
         super().__init__(self.process.stdout, self.process.stdin)
         self.grace, self._killed = grace, False
-        self.send((search_path or sys.path, target, grace, shared and (shared.handle, shared.size)))
+        self.send((search_path or sys.path, target, grace))
 
     def receive(self) -> Any:
         """The next message. Raises WorkerDied if none will come."""
@@ -194,9 +168,7 @@ def stop(workers: Sequence[Worker]) -> None:
             worker.kill()
 
 
-def _serve(parent: Parent, target: str, grace: float, shared: tuple[int | str, int] | None) -> None:
-    if shared:
-        parent.shared = _map(*shared)
+def _serve(parent: Parent, target: str, grace: float) -> None:
     threading.Thread(target=_end_after, args=(parent, grace), daemon=True).start()
     with suppress(EOFError):
         resolve_name(target)(parent)
@@ -208,15 +180,3 @@ def _end_after(parent: Parent, grace: float) -> None:
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)  # this worker's own group
     os._exit(1)
-
-
-def _nameless_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):  # it stays in memory, and is not held to the size of /dev/shm
-        return os.fdopen(os.memfd_create("marl"), "r+b")
-    return tempfile.TemporaryFile()
-
-
-def _map(handle: Any, size: int) -> mmap.mmap:
-    if sys.platform == "win32":
-        return mmap.mmap(-1, size, tagname=handle)
-    return mmap.mmap(handle, size)

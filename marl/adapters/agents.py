@@ -3,22 +3,21 @@
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 
 from marl._utils.errors import EnvError, MarlError, UnsupportedSpace, unknown, warn
-from marl.adapters.apis import Adapter
-from marl.adapters.checks import random_play
+from marl.adapters.apis import Adapter, random_action
 from marl.adapters.teams import Teams, declared_teams, teams_by_name
 from marl.spaces.actions import ActionCodec
+from marl.spaces.masks import find_mask
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Group, form_groups
 from marl_envs.catalog import CATALOG
 from marl_envs.entities import parse_layout
 
-SCOUTING_STEPS = 2000
+SEARCHED_STEPS = 2000  # for agents, where they are not listed
 Api = Literal["copies", "joint", "vector", "vmas", "batch"]
 
 
@@ -30,7 +29,13 @@ class AgentSpec:
     fps: int
     api: Api = "copies"
     teams_declared: bool = True
-    rivals: bool = False  # random play showed agents whose rewards move against each other
+    vectorized: bool = False  # one call steps all worlds, so more of them cost little
+    process_per_world: bool = False
+    wrapped: bool = False  # a VectorEnv's wrapper may mix its worlds, as by normalising them
+    # What random play has shown:
+    teams_untested: bool = False  # no reward told the agents apart
+    hidden_limit: int = 0  # the step at which a time limit is reported as a termination
+    info: tuple[str, ...] = ()  # the names of the numbers in it
 
 
 def name_of(agent: Hashable) -> str:
@@ -76,7 +81,7 @@ def agent_spec_for(
     declared = metadata.get("teams")
     teams = declared_teams(declared, names) if declared else teams_by_name(groups)
     fps = max(int(metadata.get("render_fps") or 10), 1)
-    return AgentSpec(groups, teams, turn_based, fps, api, bool(declared))
+    return AgentSpec(groups, teams, turn_based, fps, api, bool(declared), vectorized=api == "vmas")
 
 
 def spaces_of(world: Adapter) -> dict[Hashable, Any]:
@@ -87,12 +92,12 @@ def spaces_of(world: Adapter) -> dict[Hashable, Any]:
         except (AttributeError, KeyError):  # some environments make their spaces in reset()
             list(world.reset(0))
             return {agent: world.spaces(agent) for agent in agents}
-    spaces = {
-        step.agent: world.spaces(step.agent)
-        for steps in islice(random_play(world, 0), SCOUTING_STEPS)
-        for step in steps
-        if step.acting
-    }
+    rng, spaces, actions = np.random.default_rng(0), {}, dict[Hashable, Any]()
+    for _ in range(SEARCHED_STEPS):
+        steps = list(world.step(actions) if actions else world.reset(int(rng.integers(2**31))))
+        masks = {s.agent: find_mask(s.observation, s.info) for s in steps if s.acting}
+        spaces |= {agent: world.spaces(agent) for agent in masks}
+        actions = {a: random_action(spaces[a][1], mask, rng) for a, mask in masks.items()}
 
     def natural(agent: Hashable) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_of(agent))

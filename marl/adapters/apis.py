@@ -1,6 +1,6 @@
 """One copy of a user's environment, reporting in the same way whichever API it has."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -8,14 +8,10 @@ import numpy as np
 
 from marl._utils.errors import EnvError, warn
 from marl.spaces.actions import ActionCodec
-from marl.spaces.observations import MASK
+from marl.spaces.masks import MASK
 
 GYMNASIUM_AGENT = "agent_0"
 EVERYONE = "__all__"  # RLlib's key for the end of an episode
-ONE_LIST = (
-    "agents and possible_agents are one list, so an agent that leaves never plays again: "
-    "in reset(), write self.agents = list(self.possible_agents)"
-)
 
 
 class AgentStep(NamedTuple):
@@ -37,7 +33,7 @@ class Adapter:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._one_list: tuple[Sequence[Hashable], int] | None = None  # and its full length
+        self._one_list: tuple[list[Hashable], list[Hashable]] | None = None  # and all that it held
 
     @property
     def possible_agents(self) -> list[Hashable]:
@@ -56,18 +52,14 @@ class Adapter:
         """Likely causes of an error on the move of `movers`."""
         return []
 
-    def warn_of_one_list(self) -> None:
-        """One list for `agents` and `possible_agents` does no harm until an agent is removed."""
-        if self._one_list and len(self._one_list[0]) < self._one_list[1]:
-            warn(ONE_LIST)
-
     def _reset_env(self, seed: int) -> Any:
+        # Where `agents` is `possible_agents` itself, one that leaves would never play again.
+        if self._one_list:
+            self._one_list[0][:] = self._one_list[1]
         result, bare = self.env.reset(seed=seed), self.env.unwrapped
         agents = getattr(bare, "agents", None)
-        if agents is not None and agents is getattr(bare, "possible_agents", None):
-            if not agents:
-                raise EnvError(ONE_LIST)
-            self._one_list = agents, len(agents)
+        if isinstance(agents, list) and agents is getattr(bare, "possible_agents", None):
+            self._one_list = agents, list(agents)
         return result
 
 
@@ -78,10 +70,14 @@ class ParallelAdapter(Adapter):
     observation. If it has not come back by the end of the episode, it is terminated then.
     """
 
+    @property
+    def agents(self) -> list[Hashable]:
+        return list(self.env.agents)
+
     def reset(self, seed: int) -> Iterator[AgentStep]:
         observations, infos = unpack(self._reset_env(seed), "reset", "observations, infos")
         self._away: dict[Hashable, Any] = {}  # each with its latest info
-        agents = list(self.env.agents)
+        agents = self.agents
         if agents and all(observations.get(agent) is None for agent in agents):
             raise _unseen(agents[0])
         for agent in agents:
@@ -90,7 +86,7 @@ class ParallelAdapter(Adapter):
 
     def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]:
         observations, rewards, terminations, truncations, infos = self._step_env(actions)
-        live, playing = dict.fromkeys(self.env.agents), {**self._away, **actions}
+        live, playing = dict.fromkeys(self.agents), {**self._away, **actions}
         shared = bool(terminations.get(EVERYONE)), bool(truncations.get(EVERYONE))
         waiting, over = [], True
         for agent in {**playing, **live, **rewards}:
@@ -136,12 +132,12 @@ class ParallelAdapter(Adapter):
             if not is_list(part, len(agents)):
                 raise EnvError(f"step() must return ({names}), each as a dict by agent")
             parts[index] = dict(zip(agents, part, strict=True))
-        for key in "stats", MASK:
-            if infos and key in infos and key not in self.possible_agents:
-                warn(
-                    f'infos["{key}"] is left out: give each agent its own, as infos[agent]["{key}"]'
-                )
-        return [*parts, infos or {}]
+        infos = infos or {}
+        if MASK in infos:
+            raise EnvError(f'give each agent its own mask, as infos[agent]["{MASK}"]')
+        if "stats" in infos and "stats" not in self.possible_agents:
+            warn('infos["stats"] is left out: give each agent its own, as infos[agent]["stats"]')
+        return [*parts, infos]
 
 
 class GymAdapter(Adapter):
@@ -166,7 +162,7 @@ class GymAdapter(Adapter):
 
 def random_action(space: gymnasium.Space[Any], mask: Any, rng: np.random.Generator) -> Any:
     codec = ActionCodec(space)
-    legal = None if mask is None or not codec.options else codec.flat_mask(mask)
+    legal = None if mask is None or not codec.discrete else codec.flat_mask(mask)
     return codec.decode(codec.from_unit(codec.random(rng, (), legal)))
 
 

@@ -1,133 +1,87 @@
-"""Mistakes that PettingZoo's own tests let pass, and that would train the wrong thing."""
+"""Compares copies of an environment, for what no single step can show."""
 
-import random
-import re
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from copy import deepcopy
-from itertools import islice
-from typing import Any
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
 
-import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
+from marl._utils.errors import EnvError, MarlError, warn
+from marl.adapters.behaviour import MOST_STEPS, first_difference, record, totals
+from marl.adapters.external import ExternalBatch
+from marl.adapters.workers import Remote
+from marl_envs.batch import Array, Batch
 
-from marl._utils.errors import warn
-from marl.adapters.apis import Adapter, AgentStep, random_action
-from marl.adapters.failures import ANY_ERROR
-from marl.spaces.actions import ActionCodec
-from marl.spaces.nested import pick
-from marl.spaces.observations import MASK, ObservationCodec, find_mask
-
-COMPARED_STEPS = 25
-SHARED_STATE = (
-    "copies of the environment share state, so each changes the others' episodes. Look for a "
-    "class attribute, a global or a default argument that is edited, and make it anew in "
-    "__init__ or reset()"
+STEPS_BESIDE = 25  # in which a second world must not disturb the first
+UNCOMPARED = (
+    "the environment ignores its seed, so only its constants in capitals could be compared between "
+    "this process and the workers. Whatever else your script changes does not reach them"
 )
-_MASK_NAME = re.compile(r"mask|legal|avail|valid|allowed|possible_(action|move)", re.IGNORECASE)
-_MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
+Opener = Callable[[int], Batch]  # gives a new batch of so many worlds
 
 
-def warn_of_habits(world: Adapter, twin: Adapter) -> None:
-    """Plays two new copies briefly. Their errors are left for real play to report."""
-    found = []
-    with suppress(*ANY_ERROR), _global_generators_kept():
-        alone = _record(world)
-        found += _other_masks(world, [step for steps in alone for step in steps if step.acting])
-        disturbed = not _same(alone, _record(world, beside=twin))
-        # If it differs from itself even alone, the twin's influence cannot be told.
-        if disturbed and all(_same(alone, _record(world)) for _ in range(2)):
-            found.append(SHARED_STATE)
-    for message in found:
-        warn(message)
-
-
-def random_play(world: Adapter, seed: int) -> Iterator[list[AgentStep]]:
-    """What each call reports, over one episode after another."""
-    rng, actions = np.random.default_rng(seed), dict[Hashable, Any]()
-    while True:
-        steps = list(world.step(actions) if actions else world.reset(int(rng.integers(2**31))))
-        actions = {
-            s.agent: random_action(world.spaces(s.agent)[1], find_mask(s.observation, s.info), rng)
-            for s in steps
-            if s.acting
-        }
-        world.warn_of_one_list()
-        yield steps
-
-
-def warn_of_lost_values(codec: ObservationCodec, group: str, observation: Any) -> None:
-    """Warns if whole-number parts of the space cannot hold what an observation has in them."""
-    for path, leaf, _, hot in codec.parts:
-        if not hot and codec.dtype.kind == "f":
-            continue
-        value = np.asarray(pick(observation, path))
-        if leaf.dtype.kind == "f" or value.dtype == leaf.dtype:
-            continue
-        if (value.astype(leaf.dtype) != value).any():
-            warn(
-                f"observations of {group!r} hold fractions or large numbers that their space's "
-                f"dtype, {leaf.dtype}, loses: declare a Box with dtype=np.float32"
-            )
-
-
-def _record(world: Adapter, beside: Adapter | None = None) -> list[list[AgentStep]]:
-    play, other, record = random_play(world, 0), beside and random_play(beside, 1), []
-    for number in range(COMPARED_STEPS):
-        # Sharing these two generators mixes no episodes up, so it is kept out of the comparison.
-        random.seed(number)
-        np.random.seed(number)
-        record.append([_copied(step) for step in next(play)])
-        if other:
-            next(other)
-    return record
-
-
-def _copied(step: AgentStep) -> AgentStep:
-    info = dict(step.info) if isinstance(step.info, Mapping) else {}
-    return step._replace(observation=deepcopy(step.observation), info=info)
-
-
-def _same(*records: list[list[AgentStep]]) -> bool:
-    """Infos may hold anything, such as the time, so they are left out."""
-    one, other = ([tuple(s._replace(info=None)) for steps in r for s in steps] for r in records)
-    return data_equivalence(one, other)
-
-
-@contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()
+def compare_copies(opener: Opener, beside: bool) -> tuple[list[float], bool]:
+    """The `totals` on which two new copies agree, and whether one `beside` another disturbs it."""
     try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        alone, again = recorded(opener, 1), recorded(opener, 1)
+        pair = recorded(opener, 2, STEPS_BESIDE) if beside else alone
+    except EnvError:  # a first copy was made, so a second is one too many
+        return [], True
+    if not (len(alone) and len(pair)):  # it fails anyway, or a second copy cannot be reset
+        return [], bool(len(alone))
+    if first_difference(alone, again) is not None:
+        return [], False
+    whole = len(alone) == len(again)
+    return totals(alone) if whole else [], first_difference(alone, pair) is not None
 
 
-def _other_masks(world: Adapter, steps: list[AgentStep]) -> list[str]:
-    if any(find_mask(step.observation, step.info) is not None for step in steps):
-        return []
-    places: dict[str, None] = {}
-    for step in islice(steps, 200):
-        if options := ActionCodec(world.spaces(step.agent)[1]).options:
-            places |= dict.fromkeys(_masks_in(step.observation, "observation", options))
-            places |= dict.fromkeys(_masks_in(step.info, "info", options))
-            places |= {f"{m}()": None for m in _MASK_METHODS if hasattr(world.env.unwrapped, m)}
-    return [
-        f"{place} looks like a mask, but is not read, so illegal moves will be played. Give "
-        f'one flag for each action as observation["{MASK}"] or info["{MASK}"]'
-        for place in islice(places, 1)
-    ]
+def worker_problem(in_worker: Opener, here: Opener) -> str | None:
+    """Why a worker cannot stand in for this process. It plays first, since it may crash."""
+    try:
+        with in_worker(1) as batch:
+            remote = cast(Remote, cast(ExternalBatch, batch).sources[0])
+            constants, theirs = remote.call(_constants), record(batch)
+    except (MarlError, EnvError) as error:
+        return f"no worker can make it ({str(error).splitlines()[-1]})"
+    for (module, name), value in constants.items():
+        if (ours := _constants_of(module).get(name, value)) != value:
+            return f"{module}.{name} is {ours!r} here, but {value!r} in a worker"
+    with suppress(EnvError):  # a simulator that starts only once has done so already
+        ours = recorded(here, 1, len(theirs))
+        if first_difference(ours, theirs) is None:
+            return None
+        if first_difference(ours, recorded(here, 1, len(theirs))) is None:
+            return "the same seed and actions give other results in a worker"
+        warn(UNCOMPARED)
+    return None
 
 
-def _masks_in(value: Any, place: str, options: int) -> Iterator[str]:
-    """The entries that have a mask's name, and a flag for each action or a list of actions."""
-    for key, part in value.items() if isinstance(value, Mapping) else ():
-        yield from _masks_in(part, f'{place}["{key}"]', options)
-        if not _MASK_NAME.search(str(key)) or not isinstance(part, list | tuple | set | np.ndarray):
-            continue
-        with suppress(ValueError, TypeError):
-            numbers = np.array(list(part), float)
-            flags = numbers.shape[-1] == options and np.isin(numbers, (0, 1, -np.inf)).all()
-            if flags or re.search("act|move|legal", str(key), re.IGNORECASE):
-                yield f'{place}["{key}"]'
+def recorded(opener: Opener, worlds: int, steps: int = MOST_STEPS) -> Array:
+    with opener(worlds) as batch:
+        return record(batch, steps)
+
+
+def _constants(batch: ExternalBatch) -> dict[tuple[str, str], Any]:
+    """Those of the modules beside the environment's class. Random play may never show them."""
+
+    def folder(module: str) -> Path | None:
+        file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+        return Path(file).parent if isinstance(file, str) else None
+
+    home = folder(type(batch.sources[0].env.unwrapped).__module__)
+    modules = [module for module in list(sys.modules) if home and folder(module) == home]
+    return {(m, name): value for m in modules for name, value in _constants_of(m).items()}
+
+
+def _constants_of(module: str) -> dict[str, Any]:
+    """The numbers and strings that a module and its classes name in capitals."""
+    names = dict(getattr(sys.modules.get(module), "__dict__", {}))
+    for name, owner in list(names.items()):
+        if isinstance(owner, type) and owner.__module__ == module:
+            names |= {f"{name}.{key}": value for key, value in vars(owner).items()}
+    return {
+        name: value
+        for name, value in names.items()
+        if name.rpartition(".")[2].isupper() and type(value) in (bool, int, float, str)
+        if value == value  # NaN would differ from itself
+    }

@@ -1,13 +1,15 @@
 """What happens when a user's environment raises an error, crashes or hangs."""
 
 import re
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from marl._utils.errors import EnvError, users_traceback, warn
+from marl._utils.errors import EnvError, MarlError, users_traceback, warn
 
 ANY_ERROR = (Exception, SystemExit)  # an environment that calls sys.exit() has failed too
 HANG_SECONDS = 20
@@ -43,6 +45,17 @@ def env_error(error: BaseException, summary: str) -> EnvError:
     return wrapped
 
 
+@contextmanager
+def guarded(name: str, doing: str) -> Iterator[None]:
+    """Names the environment in our own errors, and shows any other with the user's traceback."""
+    try:
+        yield
+    except (MarlError, EnvError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    except ANY_ERROR as error:
+        raise env_error(error, f"{name} failed {doing}") from error
+
+
 def close_quietly(env: Any) -> None:
     with suppress(*ANY_ERROR):  # it must not hide the error that is ending the run
         env.close()
@@ -69,14 +82,20 @@ class Failures:
 
 
 class Watchdog:
-    """Calls `on_hang(seconds)`, in a thread, when a `with` block takes far longer than any before.
+    """Tells, from a thread, of a `with` block that takes far longer than any before it.
 
     It counts its own ticks, so that time in which the job was suspended is left out.
     """
 
-    def __init__(self, on_hang: Callable[[float], None]) -> None:
+    def __init__(self) -> None:
         self._blocks, self._inside, self._closed = 0, False, threading.Event()
-        threading.Thread(target=self._watch, args=(on_hang,), daemon=True).start()
+        self._thread = threading.get_ident()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def watching(self, on_hang: Callable[[float, str], None], starting: bool = False) -> Self:
+        """`on_hang` gets the seconds and the stack. `starting` may well take minutes."""
+        self._on_hang, self._starting = on_hang, starting
+        return self
 
     def __enter__(self) -> None:
         self._blocks, self._inside = self._blocks + 1, True
@@ -87,7 +106,7 @@ class Watchdog:
     def close(self) -> None:
         self._closed.set()
 
-    def _watch(self, on_hang: Callable[[float], None]) -> None:
+    def _watch(self) -> None:
         block, waited, longest, hung = 0, 0.0, 0.0, False
         while not self._closed.wait(TICK):
             if not self._inside or block != self._blocks:
@@ -95,8 +114,7 @@ class Watchdog:
                 block, waited, hung = self._blocks, 0.0, False
                 continue
             waited += TICK
-            # A simulator may take minutes to start, which many do in their first reset().
-            patience = 10 * HANG_SECONDS if block == 1 else max(HANG_SECONDS, 10 * longest)
+            patience = 10 * HANG_SECONDS if self._starting else max(HANG_SECONDS, 10 * longest)
             if waited >= patience and not hung:
-                hung = True
-                on_hang(waited)
+                hung, frame = True, sys._current_frames().get(self._thread)
+                self._on_hang(waited, "".join(traceback.format_stack(frame, 3)).rstrip())

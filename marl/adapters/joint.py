@@ -1,60 +1,49 @@
 """Gymnasium environments that hold several agents, as EPyMARL's and RLlib's do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from pettingzoo import ParallelEnv
 
 from marl._utils.errors import EnvError
-from marl.adapters.apis import gym_step, is_list, random_action, unpack
-from marl.spaces.observations import MASK, find_mask
+from marl.adapters.apis import ParallelAdapter, gym_step, is_list, random_action, unpack
+from marl.spaces.masks import PLAIN_NAMES, find_mask
 
 
-class JointEnv(ParallelEnv[str, Any, Any]):
-    """A Gymnasium environment with a part of each space for each agent, as a ParallelEnv."""
+class JointAdapter(ParallelAdapter):
+    """A Gymnasium environment with a part of each space for each agent."""
 
     def __init__(self, env: Any) -> None:
-        self.env, self.metadata = env, env.metadata
+        super().__init__(env)
         self._keys = agent_keys(env)
-        self._obs_spaces = _parts(env.observation_space)
-        self._action_spaces = _parts(env.action_space)
-        self.possible_agents = list(self._keys)
+        self._spaces = _parts(env.observation_space), _parts(env.action_space)
 
     @property
-    def unwrapped(self) -> Any:
-        return self.env.unwrapped
+    def possible_agents(self) -> list[Hashable]:
+        return list(self._keys)
 
-    def observation_space(self, agent: str) -> Any:
-        return self._obs_spaces[self._keys[agent]]
+    @property
+    def agents(self) -> list[Hashable]:
+        return self._live
 
-    def action_space(self, agent: str) -> Any:
-        return self._action_spaces[self._keys[agent]]
+    def spaces(self, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
+        return self._spaces[0][self._keys[agent]], self._spaces[1][self._keys[agent]]
 
-    def reset(self, seed: int | None = None, options: Any = None) -> Any:
+    def _reset_env(self, seed: int) -> Any:
         observations, info = unpack(self.env.reset(seed=seed), "reset", "observation, info")
-        self.agents, self._actions = list(self._keys), dict[Any, Any]()
+        self._live, self._actions = self.possible_agents, dict[Any, Any]()
         return self._by_agent(observations), self._infos(info)
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def _step_env(self, actions: Mapping[Hashable, Any]) -> list[Any]:
         given = {self._keys[agent]: action for agent, action in actions.items()}
         self._actions |= given  # a tuple has no gaps, so an agent that has ended repeats its last
         space, joint = self.env.action_space, tuple(self._actions.values())
         stacked = np.array(joint, space.dtype) if getattr(space, "shape", None) else joint
         *outcome, info = gym_step(self.env, given if isinstance(space, Mapping) else stacked)
         observations, rewards, terminations, truncations = map(self._by_agent, outcome)
-        self.agents = [a for a in self.agents if not (terminations.get(a) or truncations.get(a))]
-        return observations, rewards, terminations, truncations, self._infos(info)
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def state(self) -> Any:
-        return self.env.get_wrapper_attr("state")()
-
-    def close(self) -> None:
-        self.env.close()
+        self._live = [a for a in self._live if not (terminations.get(a) or truncations.get(a))]
+        return [observations, rewards, terminations, truncations, self._infos(info)]
 
     def _by_agent(self, values: Any) -> dict[Any, Any]:
         if isinstance(values, Mapping):
@@ -66,17 +55,22 @@ class JointEnv(ParallelEnv[str, Any, Any]):
             raise EnvError(f"it returned {len(values)} values for {len(self._keys)} agents")
         return dict.fromkeys(self._keys, values)
 
-    def _infos(self, info: Any) -> dict[str, Any]:
-        """Each agent gets what is shared, its own entry, and its own part of the masks."""
-        info = dict(info) if isinstance(info, Mapping) else {}
-        masks = self._by_agent(info.pop(MASK, None))
+    def _infos(self, info: Any) -> dict[Hashable, Any]:
+        """Each agent gets what is shared, its own entry, and its part of any list by agent."""
+        info = info if isinstance(info, Mapping) else {}
+        parted = {
+            name: self._by_agent(values)
+            for name, values in info.items()
+            if name in PLAIN_NAMES or is_list(values, len(self._keys))
+        }
         return {
-            agent: {**info, MASK: masks.get(agent), **info.get(key, {})}
+            agent: {**info, **{name: of.get(agent) for name, of in parted.items()}}
+            | info.get(key, {})
             for agent, key in self._keys.items()
         }
 
 
-def agent_keys(env: Any) -> dict[str, Any]:
+def agent_keys(env: Any) -> dict[Hashable, Any]:
     """Each agent's index or key, if both spaces have one part for each of several agents."""
     keys = _parts(env.action_space).keys()
     if keys != _parts(env.observation_space).keys() or len(keys) < 2:

@@ -1,26 +1,26 @@
 """A user's own `marl_envs.Batch`, with its steps checked and its observations as rows."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from marl._utils.errors import EnvError
 from marl.adapters.agents import AgentSpec
-from marl.adapters.simulators import SimulatorBatch
+from marl.adapters.external import ExternalBatch
+from marl.adapters.failures import guarded
+from marl.adapters.rendering import image_from
+from marl.adapters.simulators import Simulator
 from marl.adapters.teams import teams_by_name
-from marl.adapters.writing import (
-    decode_observations,
-    to_numpy,
-)
+from marl.spaces.masks import MASK
 from marl_envs.batch import Actions, Array, Batch, Step
 
 if TYPE_CHECKING:
     from marl_envs.drawing.scene import Scene
 
 
-class OwnBatch(SimulatorBatch):
+class Own(Simulator):
     """A user's `marl_envs.Batch`, which may be a `Game`."""
 
     @classmethod
@@ -32,77 +32,47 @@ class OwnBatch(SimulatorBatch):
             )
         declared = bool(getattr(env, "teams", None)) and env.teams_declared
         teams = [list(team) for team in env.teams] if declared else teams_by_name(env.groups)
-        return AgentSpec(env.groups, teams, env.turn_based, env.fps, "batch", declared)
+        return AgentSpec(
+            env.groups, teams, env.turn_based, env.fps, "batch", declared, vectorized=True
+        )
 
-    @property
-    def has_bot(self) -> bool:
-        return bool(self.env.has_bot)
+    def restart(self) -> None:
+        self.read(self.env.reset(self.new_seed()))
 
-    def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
-        seen = decode_observations(self.obs_codec[group], observations)
-        legal = self._tensor(masks) if masks is not None and group in self.masked else None
-        with self._guarded():
-            return np.asarray(to_numpy(self.env.bot(group, seats, self._tensor(seen), legal)))
-
-    def state(self) -> Array:
-        if type(self.env).state is Batch.state:
-            return super().state()
-        with self._guarded():
-            return np.array(to_numpy(self.env.state()), np.float32).reshape(self.worlds, -1)
-
-    def scene(self) -> "Scene | None":
-        scene: Scene | None = self.env.scene()
-        return scene
-
-    def snapshot(self) -> dict[str, Any] | None:
-        if self._broken:
-            return None
-        self._pass_on_cuts(self.now.done, self.now.acting)
-        snapshot: dict[str, Any] | None = self.env.snapshot()
-        return snapshot
-
-    def restore(self, snapshot: Mapping[str, Any]) -> Step:
-        self.env.restore(snapshot)
-        self.now.first[:] = to_numpy(self.env.now.first)
-        self._read(self.env.now)
-        return self.now
-
-    def _reset(self, seed: int) -> None:
-        self._read(self.env.reset(seed))
-
-    def _step(self, actions: Actions, acting: Array) -> None:
-        self._pass_on_cuts(self.now.first, acting)
+    def step(self, actions: Actions, acting: Array) -> None:
+        self.pass_on_cuts(self.now.first, acting)
         moves = {
-            g.name: self._native(g, np.reshape(actions[g.name], (self.worlds, g.size, -1)))
-            for g in self.groups
+            g.name: self.native_actions(g, np.reshape(actions[g.name], (len(acting), g.size, -1)))
+            for g in self.batch.groups
         }
         step = self.env.step(moves) or self.env.now
-        if (self.now.first != to_numpy(step.first)).any():
+        if (self.now.first != self.numpy(step.first)).any():
             raise EnvError(
                 "step() must begin a new episode in just the worlds where self.now.done was set, "
                 "and mark those in self.now.first"
             )
-        self._read(step)
+        self.read(step)
 
-    def _picture(self) -> Any:
-        return to_numpy(self.env.frame())
+    def state(self) -> Array:
+        if type(self.env).state is Batch.state:
+            return super().state()
+        with guarded(self.batch.name, "in state()"):
+            return np.array(self.numpy(self.env.state()), np.float32).reshape(self.batch.worlds, -1)
 
-    def _pass_on_cuts(self, done: Array, acting: Array) -> None:
+    def frame(self) -> Array:
+        return image_from(lambda: self.numpy(self.env.frame()), self.batch.name)
+
+    def pass_on_cuts(self, done: Array, acting: Array) -> None:
         """The trainer may have cut episodes short, which it does in its own copy of the flags."""
         for name, ours in ("done", done), ("acting", acting), ("truncated", self.now.truncated):
             flags = getattr(self.env.now, name)
             flags[...] = ours.copy() if isinstance(flags, np.ndarray) else flags.new_tensor(ours)
 
-    def _read(self, step: Step | None) -> None:
+    def read(self, step: Step | None) -> None:
         now, step = self.now, step or self.env.now
         self.env.now = step
-        for group in self.groups:
-            seen, space = step.observations[group.name], self.obs_codec[group.name].space
-            if isinstance(space, spaces.Dict) and not isinstance(seen, Mapping):
-                seen = {"observation": seen}
-            self._show(group, slice(None), seen, step.masks.get(group.name))
         for name in "rewards", "acting", "terminated", "truncated", "done":
-            ours, theirs = getattr(now, name), to_numpy(getattr(step, name))
+            ours, theirs = getattr(now, name), self.numpy(getattr(step, name))
             if theirs.shape != ours.shape:
                 raise EnvError(f"now.{name} has the shape {theirs.shape}, not {ours.shape}")
             ours[...] = theirs
@@ -114,5 +84,49 @@ class OwnBatch(SimulatorBatch):
         if (now.acting & now.done[:, None]).any():
             raise EnvError("a world is done while an agent acts: set terminated or truncated")
         now.done |= ~now.acting.any(1)
-        now.stats = {name: to_numpy(values) for name, values in step.stats.items()}
-        now.afterstates = {name: to_numpy(rows) for name, rows in step.afterstates.items()}
+        for group in self.batch.groups:
+            seen, mask = self.numpy((step.observations[group.name], step.masks.get(group.name)))
+            if isinstance(group.observation_space, spaces.Dict) and not isinstance(seen, Mapping):
+                seen = {"observation": seen}
+            self.show(group, slice(None), slice(None), seen, {MASK: mask})
+        self.out.keep_info(..., self.numpy(step.info))
+        now.stats, now.shaping = self.numpy(step.stats), self.numpy(step.shaping)
+        self.afterstates = self.numpy(step.afterstates)
+
+
+class OwnBatch(ExternalBatch):
+    """It also passes on what only a user's own Batch can have: a bot, a scene and snapshots."""
+
+    @property
+    def own(self) -> Own:
+        return cast(Own, self.sources[0])
+
+    @property
+    def has_bot(self) -> bool:
+        return bool(self.own.env.has_bot)
+
+    def bot(self, group: str, seats: Array, observations: Array, masks: Array | None) -> Array:
+        own, seen = self.own, self.out.obs_codec[group].decode(observations)
+        seen = seen["observation"] if isinstance(seen, Mapping) else seen
+        legal = own.native(masks) if masks is not None and group in self.out.masked else None
+        with guarded(self.name, "in bot()"):
+            return np.asarray(own.numpy(own.env.bot(group, seats, own.native(seen), legal)))
+
+    def scene(self) -> "Scene | None":
+        scene: Scene | None = self.own.env.scene()
+        return scene
+
+    def snapshot(self) -> dict[str, Any] | None:
+        if self._broken:
+            return None
+        self.own.pass_on_cuts(self.now.done, self.now.acting)
+        snapshot: dict[str, Any] | None = self.own.env.snapshot()
+        return snapshot
+
+    def restore(self, snapshot: Mapping[str, Any]) -> Step:
+        own, self._unstarted = self.own, set()
+        own.env.restore(snapshot)
+        self.now.first[:] = own.numpy(own.env.now.first)
+        own.read(own.env.now)
+        self.now.afterstates = own.afterstates
+        return self.now

@@ -1,58 +1,242 @@
-"""Finds out, once for each environment, which API it has and who plays in it."""
+"""Sizes an environment up by playing it at random."""
 
-from contextlib import ExitStack
-from typing import Any
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-import gymnasium
+import numpy as np
 
-from marl._utils.errors import EnvError, MarlError
-from marl.adapters.agents import AgentSpec, Api, agent_spec_for, spaces_of
-from marl.adapters.checks import warn_of_habits
-from marl.adapters.copies import adapter_for
-from marl.adapters.failures import ANY_ERROR, close_quietly, env_error
-from marl.adapters.joint import JointEnv, pays_each_agent
-from marl.adapters.own import OwnBatch
-from marl.adapters.simulators import SimulatorBatch
-from marl.adapters.spec import EnvSpec
-from marl.adapters.vector import VectorBatch
-from marl.adapters.vmas import VmasBatch
-from marl_envs.batch import Batch
+from marl._utils.errors import EnvError
+from marl.adapters.teams import Relations, Teams
+from marl.spaces.actions import FAR_WIDER, ActionCodec
+from marl.spaces.observations import ObservationCodec
+from marl_envs.batch import Actions, Array, Batch, Group
 
-SIMULATORS: dict[Api, type[SimulatorBatch]] = {
-    "batch": OwnBatch,
-    "vector": VectorBatch,
-    "vmas": VmasBatch,
-}
-
-
-def find_agents(env_spec: EnvSpec) -> AgentSpec:
-    with ExitStack() as stack:
-        env, twin = env_spec.make(), env_spec.make()
-        if getattr(twin, "unwrapped", twin) is getattr(env, "unwrapped", env):
-            raise MarlError(
-                f"{env_spec.name} returns the same environment twice: make a new one each call"
-            )
-        for copy in env, twin:
-            stack.callback(close_quietly, copy)
-        try:
-            return _describe(env_spec, env, twin)
-        except (MarlError, EnvError) as error:
-            raise type(error)(f"{env_spec.name}: {error}") from None
-        except ANY_ERROR as error:
-            raise env_error(error, f"{env_spec.name} failed as it began") from error
+FEWEST_STEPS, PROBE_STEPS = 100, 5000
+# An episode that outlasts the probe is followed for three times as long again, within these.
+LONGEST_EPISODE, FOLLOWING_SECONDS = 100_000, (2, 30)
+# For recognising teams: the steps, and the observation values that may go into them.
+TEAM_STEPS, MOST_VALUES = (300, 2000), 2_000_000
+ENOUGH_CHANGES = 20  # in each agent's reward
+# For recognising a time limit: its least length, the episodes that meet it, and agents to watch.
+SHORTEST_LIMIT, LIMIT_EPISODES, WATCHED = 10, 3, 8
+# Seconds for one world's step, and for a batch's. Below them, pipes cost more than they save.
+SLOW_STEP, SLOW_BATCH = 1.5e-4, 2e-3
+# For the scale of actions: the sizes to try, and the episodes and steps for each.
+SIZES, TRIALS, TRIAL_STEPS = (1, 10, 100, 1000, 10_000, 100_000), 12, 30
+WIDE = 300  # bounds that are closer than this are filled evenly
 
 
-def _describe(env_spec: EnvSpec, env: Any, twin: Any) -> AgentSpec:
-    if isinstance(env, Batch):
-        return OwnBatch.describe(env)
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        return VectorBatch.describe(env)
-    if hasattr(env, "reset_at"):
-        return VmasBatch.describe(env)
-    joint = isinstance(env, gymnasium.Env) and pays_each_agent(env)
-    world, other = (adapter_for(JointEnv(copy) if joint else copy) for copy in (env, twin))
-    spaces, metadata = spaces_of(world), getattr(world.env, "metadata", None)
-    agent_spec = agent_spec_for(spaces, metadata, "joint" if joint else "copies", world.turn_based)
-    if not env_spec.failures.limit:  # or it might crash this process
-        warn_of_habits(world, other)
-    return agent_spec
+class RandomPlay:
+    """Random legal actions for a whole batch."""
+
+    def __init__(self, batch: Batch, seed: int = 0) -> None:
+        self.batch, self.rng = batch, np.random.default_rng(seed)
+        self.codecs = {group.name: ActionCodec(group.action_space) for group in batch.groups}
+
+    def __call__(self, seed: int | None = None) -> Actions:
+        """With a `seed`, those of world 0 depend on nothing else but its masks."""
+        actions, batch = {}, self.batch
+        for group in batch.groups:
+            codec, masks = self.codecs[group.name], batch.now.masks.get(group.name)
+            rng = self.rng if seed is None else np.random.default_rng([seed, group.slots.start])
+            unit = codec.random(rng, (batch.worlds, group.size), masks)
+            actions[group.name] = codec.from_unit(unit)
+        return actions
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What seeded random play shows. Only the seconds and `longest_episode` depend on a clock."""
+
+    episode_steps: float | None  # None if no episode ended
+    longest_episode: int | None  # None if it seems never to end
+    time_limited: bool  # every episode was truncated, or some met a hidden limit
+    hidden_limit: int | None  # the step at which a time limit is reported as a termination
+    reward_sizes: dict[str, float]  # by group: the root mean square of those that are not zero
+    reward_density: float  # the fraction of steps whose rewards are not the commonest ones
+    paid: bool  # some reward was not zero
+    teams: Teams
+    teams_untested: bool  # they are one team because every reward was the same, as 0 often is
+    rivals: bool  # the teams were declared, or some agents' rewards move against each other
+    zero_sum: bool  # of two agents, at every step
+    masked: list[str]  # the groups that had an illegal action
+    stats: list[str]  # the names that were reported
+    info: list[str]  # the names of the numbers in it
+    afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
+    seconds_per_step: float  # of one call, with one world
+    action_scale: float | None = None  # see `find_action_scale`
+    divisible: bool = False  # its worlds can be divided among workers
+    process_per_world: bool = False
+
+    def workers(self, worlds: int, cores: int) -> int:
+        slow = self.divisible and self.seconds_per_step > max(SLOW_STEP, SLOW_BATCH / worlds)
+        return min(cores, worlds) if slow and min(cores, worlds) > 1 else 0
+
+
+@dataclass
+class _Episode:
+    rewards: list[Array] = field(default_factory=list)
+    seen: list[Array] = field(default_factory=list)
+    truncated: bool = False
+
+
+def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> Probe:
+    """Plays a batch of one world until the end of an episode after which it knows enough.
+
+    `cooperative` says that the environment's API is meant for one team.
+    """
+    play, step, started = RandomPlay(batch), batch.reset(0), time.perf_counter()
+    codecs = {group.name: ObservationCodec(group.observation_space) for group in batch.groups}
+    values = sum(group.size * codecs[group.name].size for group in batch.groups)
+    team_steps = np.clip(MOST_VALUES // max(values, 1), *TEAM_STEPS)
+    find_teams = not batch.teams_declared and len(batch.agents) > 1
+    find_limit = find_limit and not batch.turn_based
+    episodes, rewards, times, masked = [_Episode()], list[Array](), [], set[str]()
+    features, moves = dict[str, int](), dict.fromkeys(codecs, 0)
+    changes, alike = np.zeros(len(batch.agents)), True
+
+    def knows_enough() -> bool:
+        if len(rewards) < FEWEST_STEPS or not step.done[0]:
+            return False
+        if find_limit and not step.truncated.any():
+            lengths = [len(episode.rewards) for episode in episodes[:-1]]
+            if len(lengths) < LIMIT_EPISODES or 1 < lengths.count(max(lengths)) < LIMIT_EPISODES:
+                return False
+        if not find_teams or changes.min() >= ENOUGH_CHANGES:
+            return not find_teams or alike or len(rewards) >= TEAM_STEPS[0]
+        # Random players seldom finish a game such as chess.
+        return bool(len(rewards) >= team_steps and (changes.any() or not batch.turn_based))
+
+    try:
+        while len(rewards) < PROBE_STEPS and not knows_enough():
+            for name, rows in step.afterstates.items():
+                features[name], moves[name] = rows.shape[1], moves[name] + len(rows)
+            for g in batch.groups:
+                if g.name in step.masks and not step.masks[g.name][step.acting[:, g.slots]].all():
+                    masked.add(g.name)
+            counts = not step.done[0] or step.failed[0]  # the call that only resets is no step
+            actions, start = play(), time.perf_counter()
+            step = batch.step(actions)
+            times.append(time.perf_counter() - start)
+            if not counts:
+                continue
+            rewards.append(paid := step.rewards[0].astype(float))
+            changes += paid != (rewards[-2] if len(rewards) > 1 else 0)
+            alike = alike and not np.ptp(paid)
+            episodes[-1].rewards.append(paid)
+            if find_limit:
+                wide = ((c.widen(step.observations[g][0, :WATCHED]), c) for g, c in codecs.items())
+                episodes[-1].seen.append(np.hstack([x[:, c.pixels :].ravel() for x, c in wide]))
+            if step.failed[0]:
+                episodes[-1] = _Episode()
+            elif step.done[0]:
+                episodes[-1].truncated = bool(step.truncated.any())
+                episodes.append(_Episode())
+    except EnvError:
+        if len(rewards) < FEWEST_STEPS:  # a rarer error is left for the run, which can be saved
+            raise
+
+    every, ended = np.array(rewards), episodes[:-1]
+    lengths = [len(episode.rewards) for episode in ended]
+    teams, rivals = [list(team) for team in batch.teams], len(batch.teams) > 1
+    by_episode = [np.reshape(episode.rewards, (-1, every.shape[1])) for episode in episodes]
+    if find_teams:
+        relations = Relations.of(by_episode, batch.turn_based)
+        teams = relations.teams(batch.groups, cooperative)
+        rivals = len(teams) > 1 and bool(relations.opposed.any())
+    limit = _hidden_limit(episodes) if find_limit else None
+    return Probe(
+        episode_steps=len(rewards) / len(ended) if ended else None,
+        longest_episode=max(lengths) if ended else _follow(play, len(rewards), started),
+        time_limited=bool(limit) or all(episode.truncated for episode in ended),
+        hidden_limit=limit,
+        reward_sizes={group.name: _size(every[:, group.slots]) for group in batch.groups},
+        reward_density=1 - max(Counter(map(bytes, every + 0.0)).values()) / len(every),
+        paid=bool(every.any()),
+        teams=teams,
+        teams_untested=find_teams and not np.ptp(every),
+        rivals=rivals,
+        zero_sum=every.shape[1] == 2 and bool(every.any() and not every.sum(1).any()),
+        masked=sorted(masked),
+        stats=list(step.stats),
+        info=list(step.info),
+        afterstates={name: (width, moves[name] / len(every)) for name, width in features.items()},
+        seconds_per_step=float(np.median(times)),
+    )
+
+
+def find_action_scale(groups: Sequence[Group], opener: Callable[[], Batch]) -> float | None:
+    """A tenth of the size that useful actions have, if the bounds do not show it.
+
+    Actions are tried in sizes that grow tenfold, and the size that gains most over doing nothing
+    is taken. Finite bounds are trusted unless larger actions do much harm.
+    """
+    widest = max(ActionCodec(group.action_space).widths.max(initial=0) for group in groups)
+    if widest < WIDE:
+        return None
+    best, gain, harm = 0, 0.0, False
+    with opener() as batch, suppress(EnvError):  # from actions that are too large
+        still = _trials(batch, 0)
+        noise = 3 * np.abs(_trials(batch, 1e-3) - still).max()
+        for size in (size for size in SIZES if size <= widest):
+            gains = _trials(batch, size) - still
+            if gains.max() > max(1.5 * gain, noise):
+                best, gain = size, gains.max()
+            elif harm := bool(gains.mean() < -3 * max(gain, noise)):
+                break
+    needed = best > 10 if widest == np.inf else harm and 0 < FAR_WIDER * best / 10 < widest
+    return best / 10 if needed else None
+
+
+def _trials(batch: Batch, size: float) -> Array:
+    """Returns `[trial, slot]`. Each trial holds wide actions at one random value up to `size`."""
+    returns = np.zeros((TRIALS, len(batch.agents)))
+    for trial in range(TRIALS):
+        play, step = RandomPlay(batch, trial), batch.reset(trial)
+        for _ in range(TRIAL_STEPS):
+            actions, rng = play(), np.random.default_rng([trial, 1])
+            for name, codec in play.codecs.items():
+                values = actions[name][0, :, len(codec.branches) :]
+                held = codec.origin + rng.uniform(-size, size, values.shape)
+                np.copyto(values, held, where=codec.widths >= WIDE)
+            step = batch.step(actions)
+            returns[trial] += step.rewards[0]
+            if step.done[0]:
+                break
+    return returns
+
+
+def _hidden_limit(episodes: Sequence[_Episode]) -> int | None:
+    """The step at which the longest episodes were terminated, if nothing foretold that."""
+    longest = max(len(episode.rewards) for episode in episodes)
+    full = [e for e in episodes[:-1] if len(e.rewards) == longest and not e.truncated]
+    if len(full) < max(LIMIT_EPISODES, len(episodes) / 4) or longest < SHORTEST_LIMIT:
+        return None
+    paid = np.array([episode.rewards for episode in full])
+    if not np.ptp(paid[:, :-1]) and np.ptp(paid):  # the ending is what pays
+        return None
+    # An ending that agents can see coming is a real one. It shows values never seen earlier.
+    shown = np.concatenate([np.array([episode.seen for episode in full]), paid], axis=2)
+    low, high, ending = shown[:, :-2].min((0, 1)), shown[:, :-2].max((0, 1)), shown[:, -2:]
+    new = ((ending < low) | (ending > high)).any(1)  # [episode, column]
+    foretold = max(new.mean(0).max(), new[:, low == high].any(1).mean()) > 0.5
+    return None if foretold else longest
+
+
+def _follow(play: RandomPlay, steps: int, started: float) -> int | None:
+    """The length of the episode under way, if it ends soon enough."""
+    now = time.perf_counter()
+    deadline = now + np.clip(3 * (now - started), *FOLLOWING_SECONDS)
+    with suppress(EnvError):
+        while steps < LONGEST_EPISODE and time.perf_counter() < deadline:
+            step, steps = play.batch.step(play()), steps + 1
+            if step.done[0]:
+                return None if step.failed[0] else steps
+    return None
+
+
+def _size(rewards: Array) -> float:
+    return float(np.sqrt(np.square(rewards[rewards != 0]).mean())) if rewards.any() else 1.0

@@ -1,15 +1,15 @@
-"""Whatever a user's `render()` gives, as a picture."""
+"""Whatever a user's `render()` gives, as an image."""
 
 import io
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from marl._utils.errors import MarlError
-from marl.adapters.failures import ANY_ERROR, env_error
+from marl.adapters.failures import guarded
 from marl_envs.batch import Array
 
 TEXT_MODES = ("ansi", "text", "human")
@@ -23,7 +23,7 @@ def render_modes(env: Any) -> Any:
 
 
 def rendered(env: Any) -> Any:
-    """A picture, or else the text that it returns or prints in one of its modes."""
+    """An image, or else the text that it returns or prints in one of its modes."""
     result, modes = _render(env), render_modes(env)
     for mode in TEXT_MODES:
         if result is None and mode in modes and "rgb_array" not in modes:
@@ -37,14 +37,11 @@ def rendered(env: Any) -> Any:
     return result
 
 
-def picture_from(render: Callable[[], Any], name: str) -> Array:
+def image_from(render: Callable[[], Any], name: str) -> Array:
     """Uint8 `[height, width, 3]`."""
-    try:
+    result = None
+    with guarded(name, "to draw"), suppress(NotImplementedError):
         result = render()
-    except NotImplementedError:
-        result = None
-    except ANY_ERROR as error:
-        raise env_error(error, f"{name} failed to draw") from error
     if isinstance(result, str):
         return _typeset(result)
     pixels = np.asarray(result)

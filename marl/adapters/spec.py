@@ -26,8 +26,9 @@ from marl.adapters.rendering import render_modes
 from marl_envs.batch import Batch
 from marl_envs.catalog import CATALOG
 
-NO_PATH = "<no import path>"
 Factory = Callable[..., Any]
+SHAPING_SPACES = ("action_scale",)
+LIMIT = "max_episode_steps"
 _FAMILIES = ("classic", "butterfly", "sisl")
 
 
@@ -38,7 +39,9 @@ class EnvSpec:
     script: str | None = None  # the user's scenario script, which may set the environment up
     learnt: dict[str, Any] = field(default_factory=dict, compare=False)  # about it
     failures: Failures = field(default_factory=Failures, compare=False)
-    contest: bool = False  # the user has asked for rivals, so one team will not do
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those of a run that shape spaces
+    contest: bool = False  # the user has asked for opponents, so one team will not do
+    pinned: bool = False  # Python's and NumPy's global generators are seeded at every step
 
     @classmethod
     def of(cls, env: str | Factory, args: Mapping[str, Any], script: str | None = None) -> Self:
@@ -56,10 +59,6 @@ class EnvSpec:
         return _unpickled, (vars(self), user_code.Payload([self.name]))
 
     @property
-    def factory(self) -> bool:
-        return user_code.is_live(self.name)
-
-    @property
     def built_in(self) -> bool:
         return self.name in CATALOG
 
@@ -72,7 +71,8 @@ class EnvSpec:
         return replace(
             self,
             failures=Failures(limit),
-            contest=bool(settings.get("opponent") or settings.get("pool_size")),
+            settings={name: settings[name] for name in SHAPING_SPACES if name in settings},
+            contest=any(settings.get(name) for name in ("opponent", "pool_size", "competitive")),
         )
 
     def make(self, render: bool = False, worlds: int = 1) -> Any:
@@ -106,7 +106,7 @@ class EnvSpec:
         for kind, registry in (("parallel", parallel_registry), ("aec", aec_registry)):
             if self.name in registry:
                 return partial(pettingzoo.make, kind, self.name)
-        return partial(gymnasium.make, self.name, disable_env_checker=True)  # we check it
+        return partial(_make_gymnasium, self.name)
 
     def _explain(self, error: BaseException) -> Exception:
         family = re.search(rf"\b({'|'.join(_FAMILIES)})\b", f"{self.name} {error}")
@@ -127,6 +127,18 @@ def env_spec_for(env: str | Factory, args: Mapping[str, Any], script: str | None
         return EnvSpec.of(env, args, script)
     except UnknownName:
         raise unknown("target", env, [*bundle.scenarios(), *known_ids()]) from None
+
+
+def _make_gymnasium(name: str, /, **args: Any) -> Any:
+    """`gymnasium.make` would keep the limit to itself, and the environment's own would stand."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    found = gymnasium.registry.get(env_id)
+    if found and LIMIT in args and LIMIT in found.kwargs:
+        own = replace(found, kwargs={**found.kwargs, LIMIT: args[LIMIT]})
+        return gymnasium.make(own, disable_env_checker=True, **args)
+    return gymnasium.make(name, disable_env_checker=True, **args)  # we check it
 
 
 def _run_script(script: str | None) -> None:

@@ -47,7 +47,7 @@ class Relations:
     @classmethod
     def of(cls, episodes: Sequence[Array], turn_based: bool) -> "Relations":
         """From each episode's rewards, `[step, slot]`. The last episode may be unfinished."""
-        agents = episodes[0].shape[1]
+        agents, whole = episodes[0].shape[1], episodes
         returns = np.array([rewards.sum(0) for rewards in episodes[:-1]]).reshape(-1, agents)
         episodes = [rewards for rewards in episodes if len(rewards)] or [np.zeros((1, agents))]
         if turn_based:  # an agent is paid only on its own turn, so take several rounds as one
@@ -59,7 +59,7 @@ class Relations:
         if 2 * len(changes) < len(every):  # so short that the changes lie between episodes
             changes = np.diff(every, axis=0)
         # The more pairs there are, the more it takes to rule out chance.
-        sure = SURE + np.sqrt(2 * np.log(agents - 1)) * 0.75
+        sure = SURE + np.sqrt(2 * np.log(agents - 1))
 
         correlation, signs = _correlation(changes), np.sign(changes)
         both = np.abs(signs).T @ np.abs(signs)
@@ -67,10 +67,14 @@ class Relations:
         alike = (both + signs.T @ signs) / 2
         together = (alike >= IN_STEP * either) & (2 * alike - either > sure * np.sqrt(either))
         together |= (correlation >= TOGETHER) & (both > sure**2)
-        together |= np.ptp(every) > 0 and (every == every[:, :1]).all()
+        together |= _paid_alike(whole)
 
         opposed = _negative(correlation, len(changes) / 2, sure) & (_correlation(every) <= OPPOSED)
         opposed |= _negative(_correlation(returns), len(returns), sure)
+        # However rare it is, one's gain may always have come with another's loss.
+        events = np.sign(every - np.median(every, 0))
+        coinciding = np.abs(events).T @ np.abs(events)
+        opposed |= (coinciding > 0) & (events.T @ events == -coinciding)
         return cls(together & ~opposed, opposed)
 
     def teams(self, groups: Sequence[Group], cooperative: bool) -> Teams:
@@ -87,6 +91,13 @@ class Relations:
             [agent for agent, label in zip(agents, labels, strict=True) if label == team]
             for team in dict.fromkeys(labels.tolist())
         ]
+
+
+def _paid_alike(episodes: Sequence[Array]) -> bool:
+    """Whether no step, or else no finished episode, has paid one agent more than another."""
+    returns = [rewards.sum(0) for rewards in episodes[:-1]]
+    same_steps = not np.ptp(np.concatenate(episodes), axis=1).any()
+    return same_steps or bool(returns and not np.ptp(returns, axis=1).any())
 
 
 def describe_teams(teams: Sequence[Sequence[str]]) -> str:

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from math import isclose
 from numbers import Real
 from typing import Any
+
+from pettingzoo import AECEnv
 
 from marl._utils.errors import EnvError, warn
 from marl.adapters.apis import Adapter, AgentStep
 
 MISCOUNTED = (
-    "last() loses or repeats rewards, so the wrong thing is learnt. In step(), first set "
+    "last() loses or repeats rewards that are in self.rewards. In step(), first set "
     "self._cumulative_rewards[agent] = 0 for the mover and call self._clear_rewards(), then fill "
     "self.rewards, and end with self._accumulate_rewards()"
 )
@@ -28,6 +31,7 @@ class AECAdapter(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._ledger = Ledger()
+        self._own_last = type(env).last is not AECEnv.last  # which may change rewards on purpose
 
     def reset(self, seed: int) -> Iterator[AgentStep]:
         self._reset_env(seed)
@@ -56,7 +60,7 @@ class AECAdapter(Adapter):
                     f"{agent} has finished but is selected again: "
                     "begin step() with self._was_dead_step(action) for a finished agent"
                 )
-            self._ledger.settle(agent, reward)
+            reward = self._ledger.settle(agent, reward, self._own_last)
             yield AgentStep(agent, observation, info, reward, terminated, truncated, acting)
             if acting:
                 self._playing[agent] = None
@@ -80,7 +84,7 @@ class AECAdapter(Adapter):
 
 
 class Ledger:
-    """Adds up `env.rewards`, and warns if `last()` gives an agent any other sum."""
+    """Adds up `env.rewards`, to compare with what `last()` gives each agent."""
 
     def __init__(self) -> None:
         self.in_use = False  # some environments write only to `_cumulative_rewards`
@@ -88,6 +92,7 @@ class Ledger:
 
     def open(self, starting: Mapping[Hashable, Any]) -> None:
         self.owed: dict[Hashable, float] = defaultdict(float)
+        self._paid: dict[Hashable, float] = defaultdict(float)
         self._recorded: dict[Hashable, Any] = {}
         self.record(dict(starting))
 
@@ -101,8 +106,18 @@ class Ledger:
                 # An equal number that is a new object shows, next time, if it was left in place.
                 rewards[agent] = self._recorded[agent] = reward + 0.0
 
-    def settle(self, agent: Hashable, given: Any) -> None:
+    def settle(self, agent: Hashable, given: Any, trusted: bool) -> Any:
+        """The agent's reward since its last turn."""
         owed = self.owed.pop(agent, 0.0)
-        missing = abs(float(given) - owed) if self.in_use and isinstance(given, Real) else 0
-        if missing > 1e-4 * (1 + abs(owed)):
-            warn(MISCOUNTED)
+        self._paid[agent] += owed
+        if trusted or not (self.in_use and isinstance(given, Real)) or _close(given, owed):
+            return given
+        # Nothing, or the whole episode's sum, is a slip whose meaning is plain.
+        if given and not _close(given, self._paid[agent]):
+            raise EnvError(MISCOUNTED)
+        warn(f"{MISCOUNTED}. Until then, training takes them from self.rewards")
+        return owed
+
+
+def _close(given: Any, expected: float) -> bool:
+    return isclose(given, expected, rel_tol=1e-4, abs_tol=1e-4)

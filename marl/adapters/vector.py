@@ -1,6 +1,8 @@
-"""A Gymnasium VectorEnv as a batch, in any of its autoreset modes."""
+"""A Gymnasium VectorEnv, in any of its autoreset modes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,127 +11,160 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from marl._utils.errors import EnvError, warn
 from marl.adapters.agents import AgentSpec, agent_spec_for
 from marl.adapters.apis import GYMNASIUM_AGENT, gym_step, unpack
-from marl.adapters.simulators import SimulatorBatch
-from marl.adapters.writing import select, to_numpy
-from marl.spaces.observations import MASK
+from marl.adapters.rendering import image_from
+from marl.adapters.simulators import Simulator
+from marl.adapters.writing import NO_FINAL_OBSERVATION
+from marl.spaces.masks import MASK
 from marl_envs.batch import Actions, Array
 
 NO_MODE = (
-    'the VectorEnv has no metadata["autoreset_mode"], so it is taken to reset a world in the '
-    "step after its last: set that to a gymnasium.vector.AutoresetMode"
-)
-NO_SINGLE_RESET = (
-    "this VectorEnv cannot reset one world, so all of them start again whenever a limit on steps "
-    "cuts an episode short: give it a time limit of its own"
+    'nothing says when the VectorEnv resets a world: set metadata["autoreset_mode"] to a '
+    "gymnasium.vector.AutoresetMode, such as NEXT_STEP"
 )
 
 
-class VectorBatch(SimulatorBatch):
+class Vector(Simulator):
     """A batch shows a world's final observation in one call, and its first in the next.
 
     A VectorEnv does that itself in NEXT_STEP mode. Any other restart takes a call in which the
     VectorEnv is not stepped: the other worlds wait, and their actions are kept for the next.
+
+    If a world is cut short and cannot be reset alone, it is hidden. It moves at random until the
+    VectorEnv ends its episode, or until all worlds can be reset together.
     """
 
     @classmethod
     def describe(cls, env: Any) -> AgentSpec:
+        _mode(env)  # or refuse
         spaces = env.single_observation_space, env.single_action_space
-        return agent_spec_for({GYMNASIUM_AGENT: spaces}, env.metadata, "vector")
+        return replace(
+            agent_spec_for({GYMNASIUM_AGENT: spaces}, env.metadata, "vector"),
+            vectorized=not _has_copies(env),
+            wrapped=env is not env.unwrapped,
+            process_per_world=isinstance(env.unwrapped, AsyncVectorEnv),
+        )
 
-    def _reset(self, seed: int) -> None:
-        # The metadata may be one dict that several VectorEnvs have written to.
-        mode = getattr(self.env.unwrapped, "autoreset_mode", None)
-        if not (mode := mode or self.env.metadata.get("autoreset_mode")):
-            warn(NO_MODE)
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._held = np.zeros((self.worlds, self.action_codec["agent"].size))
-        self._ended = np.zeros(self.worlds, bool)  # by the VectorEnv itself
-        self._restart(self.now.first, *self._reset_env(seed=seed))
+    def restart(self) -> None:
+        (self._group,), worlds = self.batch.groups, self.batch.worlds
+        self._mode, self._codec = _mode(self.env), self.out.action_codec[self._group.name]
+        self._held = np.zeros((worlds, self._codec.size))
+        self._ended, self._hidden = np.zeros((2, worlds), bool)  # the first, by the VectorEnv
+        self._begin(~self._ended, *self._reset_env(seed=self.new_seed()))
 
-    def _step(self, actions: Actions, acting: Array) -> None:
-        starting, moving = self.now.first, acting[:, 0]
-        self._held[moving] = np.reshape(actions["agent"], self._held.shape)[moving]
-        cut = (starting & ~self._ended).any()
-        if not starting.any() or (self._mode == AutoresetMode.NEXT_STEP and not cut):
+    def step(self, actions: Actions, acting: Array) -> None:
+        moving, first = acting[:, 0], self.now.first
+        self._held[moving] = np.reshape(actions[self._group.name], self._held.shape)[moving]
+        cut = first & ~self._ended
+        if cut.any() and (first | self._hidden).all():
+            return self.restart()
+        if cut.any() and (self._mode == AutoresetMode.DISABLED or _has_copies(self.env)):
+            with suppress(ValueError):  # from a wrapper such as NormalizeObservation
+                starting = cut | self._ended
+                return self._begin(starting, *self._reset_env(options={"reset_mask": starting}))
+        self._hidden |= cut
+        if self._mode == AutoresetMode.NEXT_STEP or not self._ended.any():
             self._step_env()
-        elif self._mode == AutoresetMode.SAME_STEP and not cut:
-            self._restart(starting, *self._latest)
-        elif starting.all():
-            self._reset(self._new_seed())
-        elif self._mode == AutoresetMode.DISABLED or isinstance(
-            self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv
-        ):
-            self._restart(starting, *self._reset_env(options={"reset_mask": starting.copy()}))
+        elif self._mode == AutoresetMode.SAME_STEP:
+            self._begin(self._ended, *self._latest)
         else:
-            warn(NO_SINGLE_RESET)
-            self._drop(slice(None))
-            self._ended[:] = False
+            self._begin(self._ended, *self._reset_env(options={"reset_mask": self._ended.copy()}))
 
-    def _picture(self) -> Any:
-        frames = self.env.render()
-        return to_numpy(frames if frames is None or isinstance(frames, str) else frames[0])
+    def frame(self) -> Array:
+        def first() -> Any:
+            frames = self.env.render()
+            return self.numpy(frames if frames is None or isinstance(frames, str) else frames[0])
+
+        return image_from(first, self.batch.name)
 
     def _reset_env(self, **arguments: Any) -> Any:
-        return unpack(self.env.reset(**arguments), "reset", "observations, infos")
+        return unpack(self._call(lambda: self.env.reset(**arguments)), "reset", "seen, infos")
 
-    def _restart(self, worlds: Array, observations: Any, infos: Any) -> None:
-        self._see(worlds, observations, infos)
-        self.now.acting[worlds], self.now.done[:], self._ended[worlds] = True, False, False
+    def _call(self, function: Any) -> Any:
+        try:
+            return function()
+        except KeyboardInterrupt as error:
+            # An AsyncVectorEnv passes on the Ctrl-C that reached its processes. The run is whole.
+            if error.args and isinstance(error.args[0], KeyboardInterrupt):
+                raise EnvError("its processes were interrupted") from None
+            raise
+
+    def _begin(self, worlds: Array, observations: Any, infos: Any) -> None:
+        self.now.first[worlds] = self.now.acting[worlds] = True
+        self._see(worlds, observations, self._merged(infos))
+        self.now.done[:] = self._hidden[worlds] = False
+        self._ended = self._ended & ~worlds
 
     def _step_env(self) -> None:
-        now, (group,) = self.now, self.groups
-        observations, *outcome, infos = gym_step(self.env, self._native(group, self._held))
-        rewards, terminated, truncated = (np.asarray(to_numpy(part)) for part in outcome)
-        if any(part.size != self.worlds for part in (rewards, terminated, truncated)):
+        now, group, starting = self.now, self._group, self._ended
+        if self._hidden.any():
+            masks = now.masks[group.name][self._hidden, 0] if now.masks else None
+            draws = self._codec.random(self._seeds, (int(self._hidden.sum()),), masks)
+            self._held[self._hidden] = self._codec.from_unit(draws)
+        actions = self.native_actions(group, self._held)
+        observations, *outcome, infos = self._call(lambda: gym_step(self.env, actions))
+        rewards, terminated, truncated = (np.ravel(self.numpy(part)) for part in outcome)
+        if any(part.size != self.batch.worlds for part in (rewards, terminated, truncated)):
             raise EnvError("a VectorEnv must give one reward and two flags for each world")
-        moved = ~now.first
-        now.rewards[moved, 0] = rewards.ravel()[moved]
-        now.terminated[:, 0] = moved & terminated.ravel().astype(bool)
-        now.truncated[:, 0] = moved & truncated.ravel().astype(bool) & ~now.terminated[:, 0]
-        self._ended = now.terminated[:, 0] | now.truncated[:, 0]
-        now.done[:], now.acting[:, 0] = self._ended, ~self._ended
-        self._see(np.ones(self.worlds, bool), observations, infos)
+        self._hidden &= ~starting
+        self._ended = ~starting & np.logical_or(terminated, truncated)
+        moved, infos = ~starting & ~self._hidden, self._merged(infos)
+        now.first[starting], now.rewards[moved, 0] = True, rewards[moved]
+        now.done[:], now.acting[:, 0] = moved & self._ended, ~self._ended & ~self._hidden
+        now.terminated[:, 0] = now.done & terminated.astype(bool)
+        now.truncated[:, 0] = now.done & ~now.terminated[:, 0]
+        self._see(slice(None), observations, infos)
+        self.out.keep_info((moved, 0), self.numpy(infos, moved))
         if self._mode == AutoresetMode.SAME_STEP and self._ended.any():
-            self._latest = observations, infos
-            finals, infos = infos.get("final_obs"), infos.get("final_info")
+            self._latest, finals = (observations, infos), self.numpy(infos.get("final_obs"))
+            infos = infos.get("final_info") or {}
             self._see_finals(finals, infos)
-        if self._ended.any() and isinstance(infos, Mapping):
-            self._keep_stats(infos.get("stats"))
+        if now.done.any() and isinstance(stats := self.numpy(infos.get("stats", {})), Mapping):
+            given = {name: _given(stats, name, np.nan) for name in stats if name[0] != "_"}
+            self.out.keep_stats((now.done, 0), self.numpy(given, now.done))
 
-    def _see(self, worlds: Array, observations: Any, infos: Any) -> None:
-        seen = select(self._numpy(observations), worlds)
-        self._show(self.groups[0], (worlds, 0), seen, self._masks(infos, worlds))
+    def _merged(self, infos: Any) -> Any:
+        """`DictInfoToList` gives a dict for each world, which Gymnasium can join again."""
+        if not isinstance(infos, list):
+            return infos or {}
+        merged: dict[str, Any] = {}
+        for world, info in enumerate(infos):
+            merged = self.env.unwrapped._add_info(merged, info, world)
+        return merged
 
-    def _masks(self, infos: Any, worlds: Array) -> Any:
-        masks = to_numpy(infos.get(MASK)) if isinstance(infos, Mapping) else None
-        if masks is None:
-            return None
-        given = to_numpy(infos.get(f"_{MASK}", worlds))  # a world that gave none has a blank entry
-        if np.asarray(masks).dtype != object and given[worlds].all():
-            return np.asarray(masks)[worlds]
-        everything = np.ones(self.action_codec["agent"].options, bool)
-        return np.array([masks[w] if given[w] else everything for w in np.flatnonzero(worlds)])
+    def _see(self, worlds: Any, observations: Any, infos: Any) -> None:
+        infos = self.numpy(infos, worlds)
+        if isinstance(infos.get(MASK), np.ndarray) and infos[MASK].dtype != object:
+            infos[MASK] = _given(infos, MASK, True)
+        self.show(self._group, worlds, 0, self.numpy(observations, worlds), infos)
 
     def _see_finals(self, finals: Any, infos: Any) -> None:
         """In SAME_STEP mode they are in the infos, one by one or as a batch."""
+        now = self.now
         if finals is None:
-            if self.now.truncated.any():
-                warn('infos["final_obs"] is missing, so the last move before a time limit is lost')
-            self.now.truncated[:] = False
+            if now.truncated.any():
+                warn(NO_FINAL_OBSERVATION)
+            now.terminated[:, 0], now.truncated[:] = now.done, False
             return
-        for world in np.flatnonzero(self._ended):
-            final = select(finals, world) if isinstance(finals, Mapping) else finals[world]
-            self._show(self.groups[0], (world, 0), final)
-        if (masks := self._masks(infos, self._ended)) is not None and self.now.masks:
-            self.now.masks["agent"][self._ended, 0] = masks
+        for world in np.flatnonzero(now.done):
+            self.show(self._group, world, 0, self.numpy(finals, world), self.numpy(infos, world))
+        for values in now.info.values():
+            values[now.done] = 0
+        self.out.keep_info((now.done, 0), self.numpy(infos, now.done))
 
-    def _keep_stats(self, stats: Any) -> None:
-        for values in self.now.stats.values():
-            values[:] = np.nan
-        for name, values in stats.items() if isinstance(stats, Mapping) else ():
-            if not name.startswith("_"):
-                given = self._ended & to_numpy(stats.get(f"_{name}", True))
-                try:
-                    self._stat(name)[given, 0] = np.asarray(to_numpy(values))[given]
-                except (ValueError, TypeError, IndexError):
-                    warn(f"the stat {name!r} is left out: make it a single number")
+
+def _mode(env: Any) -> AutoresetMode:
+    # The metadata may be one dict that several VectorEnvs have written to.
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    if not mode:
+        raise EnvError(NO_MODE)
+    return AutoresetMode(mode)
+
+
+def _has_copies(env: Any) -> bool:
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def _given(infos: Mapping[str, Any], name: str, otherwise: Any) -> Array:
+    """An entry of a VectorEnv's infos, with `otherwise` for the worlds that gave none."""
+    values = np.asarray(infos[name])
+    return np.where(np.transpose(infos.get(f"_{name}", True)), values.T, otherwise).T

@@ -1,4 +1,4 @@
-"""A VMAS environment as a batch. It gives a list or a dict by agent, of tensors by world."""
+"""A VMAS environment. It gives a list or a dict by agent, of tensors by world."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -9,52 +9,57 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl.adapters.agents import AgentSpec, agent_spec_for
-from marl.adapters.simulators import SimulatorBatch
-from marl.adapters.writing import select, to_numpy
+from marl.adapters.rendering import image_from
+from marl.adapters.simulators import Simulator
 from marl_envs.batch import Actions, Array
 
 
-class VmasBatch(SimulatorBatch):
+class Vmas(Simulator):
     @classmethod
     def describe(cls, env: Any) -> AgentSpec:
         obs, actions = (_by_agent(env, s) for s in (env.observation_space, env.action_space))
         pairs = {agent: (_from_gym(obs[agent]), _from_gym(actions[agent])) for agent in obs}
         return agent_spec_for(pairs, getattr(env, "metadata", None), "vmas")
 
-    def _reset(self, seed: int) -> None:
+    def restart(self) -> None:
         self.env.terminated_truncated = True  # or its time limit would look like an ending
         self._generators = list(getattr(self.env, "vmas_random_state", ()))
-        with self._own_generators():
-            self._see(slice(None), self.env.reset(seed=seed % 2**32))
         self.now.acting[:], self.now.done[:] = True, False
+        with self._own_generators():
+            self._see(slice(None), self.env.reset(seed=self.new_seed()))
 
-    def _step(self, actions: Actions, acting: Array) -> None:
-        now = self.now
+    def step(self, actions: Actions, acting: Array) -> None:
+        now, agents = self.now, self.batch.agents
         if now.first.all():
-            return self._reset(self._new_seed())
+            return self.restart()
         # Every world must move, so those that are to be reset make one move more, unseen.
         moves: dict[str, Any] = {}
-        for group in self.groups:
-            rows = np.reshape(actions[group.name], (self.worlds, group.size, -1))
+        for group in self.batch.groups:
+            rows = np.reshape(actions[group.name], (len(acting), group.size, -1))
             rows = np.where(now.first[:, None, None], 0, rows)
-            moves |= {
-                agent: self._native(group, rows[:, i]) for i, agent in enumerate(group.agents)
-            }
+            moves |= {a: self.native_actions(group, rows[:, i]) for i, a in enumerate(group.agents)}
         with self._own_generators():
-            observations, rewards, *flags, _ = self.env.step(
-                [moves[a.name] for a in self.env.agents]
+            seen, rewards, *flags, infos = self.env.step([moves[a.name] for a in self.env.agents])
+            paid, infos, moved = (
+                _by_agent(self.env, rewards),
+                _by_agent(self.env, infos),
+                ~now.first,
             )
-            self._see(slice(None), observations)
+            for slot, agent in enumerate(agents):
+                now.rewards[moved, slot] = self.numpy(paid[agent], moved).ravel()
+                numbers = {name: np.ravel(x) for name, x in self.numpy(infos[agent], moved).items()}
+                self.out.keep_info((moved, slot), numbers)
+            terminated, ended = (
+                moved & self.numpy(flag).ravel() for flag in (flags[0], flags[0] | flags[-1])
+            )
+            now.terminated[terminated] = now.truncated[ended & ~terminated] = True
+            now.acting[~ended], now.done[:] = True, ended
+            self._see(slice(None), seen)
             if now.first.any():
                 self._see(now.first, self._reset_some(np.flatnonzero(now.first).tolist()))
-        paid, moved = _by_agent(self.env, rewards), ~now.first
-        now.rewards[moved] = np.stack([to_numpy(paid[a]).ravel() for a in self.agents], 1)[moved]
-        terminated, ended = (moved & to_numpy(f).ravel() for f in (flags[0], flags[0] | flags[-1]))
-        now.terminated[terminated] = now.truncated[ended & ~terminated] = True
-        now.acting[~ended], now.done[:] = True, ended
 
-    def _picture(self) -> Any:
-        return self.env.render(mode="rgb_array")
+    def frame(self) -> Array:
+        return image_from(lambda: self.env.render(mode="rgb_array"), self.batch.name)
 
     def _reset_some(self, worlds: list[int]) -> Any:
         """Observations are those of all worlds, so only the last reset need give them."""
@@ -65,9 +70,9 @@ class VmasBatch(SimulatorBatch):
 
     def _see(self, worlds: Any, observations: Any) -> None:
         seen = _by_agent(self.env, observations)
-        for group in self.groups:
+        for group in self.batch.groups:
             for seat, agent in enumerate(group.agents):
-                self._show(group, (worlds, seat), select(self._numpy(seen[agent]), worlds))
+                self.show(group, worlds, seat, self.numpy(seen[agent], worlds))
 
     @contextmanager
     def _own_generators(self) -> Iterator[None]:

@@ -1,61 +1,162 @@
-"""Whole batches of observations as rows, and rows as whole batches of actions."""
+"""Writes what a user's environment reports into a `Step`, and checks it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from marl._utils.errors import warn
+from marl._utils.errors import EnvError, warn
 from marl.spaces.actions import ActionCodec
-from marl.spaces.nested import assemble, pick
+from marl.spaces.masks import MASK, find_mask, unread_masks
 from marl.spaces.observations import ObservationCodec
-from marl_envs.batch import Array
+from marl_envs.batch import Group, Step
+
+MOST_INFO = 64  # names; an environment might invent new ones for ever
+SEARCHED = 200  # observations without a mask, in which one under another name is looked for
+NOT_FINITE = "is NaN or infinite: look for a division by zero, an overflow or an unset value"
+NO_LEGAL_MOVE = (
+    "{} must move but has no legal move: allow a pass, or end the agent. If it is waiting for "
+    "its turn, give the game as an AECEnv, without turn_based_aec_to_parallel"
+)
+NO_FINAL_OBSERVATION = (
+    "a truncated agent gets no final observation, so it is taken to have terminated: "
+    "return an observation for it in its last step"
+)
 
 
-def to_numpy(value: Any) -> Any:
-    """A tensor's values, from any device. Anything else is left as it is."""
-    return value.numpy(force=True) if hasattr(value, "detach") else value
+class StepWriter:
+    """A `place` is an index into a group's `[world, agent]`, or into `[world, slot]`."""
+
+    def __init__(self, groups: Sequence[Group], worlds: int) -> None:
+        self.groups, self.now = groups, blank_step(groups, worlds)
+        self.agents = [agent for group in groups for agent in group.agents]
+        self.obs_codec = {g.name: ObservationCodec(g.observation_space) for g in groups}
+        self.action_codec = {g.name: ActionCodec(g.action_space) for g in groups}
+        self.masked: set[str] = set()  # groups; until a mask turns up, theirs stay all true
+        self._unsearched = SEARCHED
+        self._unwarned = {name: _bounds(codec) for name, codec in self.obs_codec.items()}
+
+    def begin_step(self) -> None:
+        now = self.now
+        now.first[:] = now.done
+        for outcome in now.rewards, now.acting, now.terminated, now.truncated, now.failed:
+            outcome.fill(0)
+        for values in now.info.values():
+            values.fill(0)
+
+    def drop(self, worlds: slice) -> None:
+        """Shows that `worlds` have failed, and clears whatever they left half written."""
+        now = self.now
+        for shown in *now.observations.values(), *now.info.values(), now.rewards, now.acting:
+            shown[worlds] = 0
+        now.first[worlds] = now.terminated[worlds] = now.truncated[worlds] = False
+        for flags in *now.masks.values(), now.done, now.failed:
+            flags[worlds] = True
+
+    def show(
+        self, group: str, place: Any, who: str, seen: Any, info: Any, env: Any, final: bool
+    ) -> None:
+        """Writes observations, and the masks that come with them or in `info`."""
+        shown, masks = self.now.observations[group], self.now.masks.get(group)
+        rows, part = shown[place], "observation"
+        try:
+            self.obs_codec[group].encode(seen, rows, final)
+            shown[place], part = rows, MASK
+            if masks is None:
+                return
+            if (mask := find_mask(seen, info)) is not None:
+                masks[place] = self.action_codec[group].flat_mask(mask, rows.shape[:-1])
+                self.masked.add(group)
+            elif group in self.masked:
+                masks[place] = True
+            elif self._unsearched and not final:
+                self._unsearched -= 1
+                _refuse_unread_masks(seen, info, env, masks.shape[-1])
+        except (ValueError, TypeError, LookupError) as error:
+            raise EnvError(
+                f"the {part} of {who} does not fit ({error}): make it match the agent's space"
+            ) from None
+
+    def keep_info(self, place: Any, info: Mapping[Any, Any]) -> None:
+        """Keeps those entries that hold one number for each of `place`."""
+        kept, like = self.now.info, self.now.rewards
+        for name, value in info.items():
+            if isinstance(name, str) and _is_number(value, like[place].shape):
+                if name not in kept and len(kept) < MOST_INFO and not name.startswith("_"):
+                    kept[name] = np.zeros_like(like)
+                if name in kept:
+                    kept[name][place] = value
+
+    def keep_stats(self, place: Any, stats: Any) -> None:
+        kept, like = self.now.stats, self.now.rewards
+        for values in kept.values():
+            values[place] = np.nan
+        for name, value in stats.items() if isinstance(stats, Mapping) else ():
+            if _is_number(value, like[place].shape):
+                kept.setdefault(str(name), np.full_like(like, np.nan))[place] = value
+            else:
+                warn(f"the stat {name!r} is left out: make it a single number")
+
+    def problems(self) -> Iterator[tuple[int, str]]:
+        """Each with its world. Checking all worlds at once is much cheaper than one at a time."""
+        now = self.now
+        yield from _where(~np.isfinite(now.rewards), self.agents, "the reward of {} " + NOT_FINITE)
+        for world in np.flatnonzero(now.first & now.done):
+            yield int(world), "reset() left env.agents empty, or nobody acting"
+        for group in self.groups:
+            codec, acting = self.obs_codec[group.name], now.acting[:, group.slots]
+            if group.name in self.masked:
+                stuck = acting & ~self.action_codec[group.name].playable(now.masks[group.name])
+                yield from _where(stuck, group.agents, NO_LEGAL_MOVE)
+            if codec.dtype.kind == "f" or codec.packed:
+                finite = np.isfinite(codec.widen(now.observations[group.name]))
+                if not finite.all():
+                    problem = "the observation of {} " + NOT_FINITE
+                    yield from _where(~finite.all(-1), group.agents, problem)
+            if bounds := self._unwarned[group.name]:
+                seen = codec.widen(now.observations[group.name][acting])[:, codec.pixels :]
+                if (seen < bounds[0]).any() or (seen > bounds[1]).any():
+                    self._unwarned[group.name] = None
+                    warn(f"observations of {group.name!r} stray past their bounds: widen the space")
 
 
-def select(observations: Any, worlds: Any) -> Any:
-    """Some worlds' entries, from each part of a batch of observations."""
-    if isinstance(observations, Mapping):
-        return {key: select(part, worlds) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(select(part, worlds) for part in observations)
-    return np.asarray(to_numpy(observations))[worlds]
+def blank_step(groups: Sequence[Group], worlds: int) -> Step:
+    observations, masks = {}, {}
+    for group in groups:
+        codec, each = ObservationCodec(group.observation_space), (worlds, group.size)
+        observations[group.name] = np.zeros((*each, codec.length), codec.dtype)
+        if actions := ActionCodec(group.action_space).discrete:  # a mask may turn up in any info
+            masks[group.name] = np.ones((*each, actions), bool)
+    return Step.blank(observations, masks)
 
 
-def encode_observations(codec: ObservationCodec, observations: Any, axes: tuple[int, ...]) -> Array:
-    """`ObservationCodec.encode`, for observations whose every part begins with `axes`."""
-    wide = np.empty((*axes, codec.size), np.float32 if codec.packed else codec.dtype)
-    for path, leaf, columns, hot in codec.parts:
-        value = np.asarray(pick(observations, path))
-        if value.shape[: len(axes)] != axes or value.size != np.prod(axes + (leaf.shape or ())):
-            raise ValueError(f"the shape is {value.shape}, not {axes + (leaf.shape or ())}")
-        value = value.reshape(*axes, -1)
-        if not hot:
-            wide[..., columns] = value
-        for index, (first, values) in enumerate(hot):
-            flags = value[..., index, None].astype(int) == np.array(values)
-            wide[..., first : first + len(values)] = flags
-            if not flags.any(-1).all():
-                warn(f"observations stray past {leaf}, and match no value: widen the space")
-    if not codec.packed:
-        return wide
-    pixels, rest = wide[..., : codec.packed], np.ascontiguousarray(wide[..., codec.packed :])
-    return np.concatenate([pixels.astype(np.uint8), rest.view(np.uint8)], axis=-1)
+def _refuse_unread_masks(seen: Any, info: Any, env: Any, actions: int) -> None:
+    for place in unread_masks(seen, info, getattr(env, "unwrapped", env), actions):
+        raise EnvError(
+            f"{place} looks like a mask, but is not read, so illegal moves would be played. Give "
+            f'one flag for each action as observation["{MASK}"] or info["{MASK}"], with all of '
+            "them set if every action is legal"
+        )
 
 
-def decode_observations(codec: ObservationCodec, rows: Array) -> Array:
-    """The observations behind `rows`, for a space with one part."""
-    ((_, leaf, _, hot),) = codec.parts
-    if hot:
-        picks = [rows[:, first : first + len(of)].argmax(1) + of.start for first, of in hot]
-        rows = np.stack(picks, axis=1)
-    return rows.astype(leaf.dtype).reshape(len(rows), *leaf.shape or ())
+def _is_number(value: Any, shape: tuple[int, ...]) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.shape == shape and value.dtype.kind in "biuf"
+    return isinstance(value, Real | np.bool_)
 
 
-def decode_actions(codec: ActionCodec, rows: Array, convert: Callable[[Array], Any]) -> Any:
-    """`ActionCodec.decode`, with one array for each part of the space, given to `convert`."""
-    return assemble(codec.space, {p.path: convert(p.values(rows)) for p in codec.parts})
+def _where(wrong: Any, agents: Sequence[str], problem: str) -> Iterator[tuple[int, str]]:
+    for world in np.flatnonzero(wrong.any(1)) if wrong.any() else ():
+        yield int(world), problem.format(agents[wrong[world].argmax()])
+
+
+def _bounds(codec: ObservationCodec) -> tuple[Any, Any] | None:
+    """The declared range of each column after the images, if any is finite."""
+    low, high = np.full(codec.size, -np.inf), np.full(codec.size, np.inf)
+    for part in codec.parts[len(codec.images) :]:
+        if isinstance(part.space, spaces.Box):
+            low[part.columns], high[part.columns] = part.space.low.ravel(), part.space.high.ravel()
+    finite = np.isfinite(low).any() or np.isfinite(high).any()
+    return (low[codec.pixels :] - 1e-6, high[codec.pixels :] + 1e-6) if finite else None

@@ -9,7 +9,7 @@ from pydantic import create_model
 from marl import algorithms
 from marl._utils import user_code
 from marl._utils.errors import MarlError, unknown
-from marl.adapters.batches import EnvProbe
+from marl.adapters.probing import Probe
 from marl.learners import Learner, Network, OffPolicyLearner, OnPolicyLearner, OnPolicySettings
 from marl.policies.build import policy_class
 from marl.policies.factory import full_name
@@ -24,7 +24,7 @@ STOCK_NETWORKS = ("mlp", "set", "cnn")
 MANY_STEPS = 1e6
 
 
-def default_algorithm(group: Group, batch: Batch, probe: EnvProbe, facts: Facts) -> Choice:
+def default_algorithm(group: Group, batch: Batch, probe: Probe, facts: Facts) -> Choice:
     """That of the first rule which applies, and whose algorithm suits the group."""
     one_team = facts.agents > 1 and len(batch.teams) == 1 and not facts.turn_based
     discrete_team = one_team and not ActionCodec(group.action_space).continuous
@@ -123,7 +123,7 @@ def settings_class(learner: type[Learner], network_name: str) -> type[LearnerSet
 
 
 def check_suits(
-    name: str, kind: type[Learner], s: Any, groups: Sequence[Group], batch: Batch, probe: EnvProbe
+    name: str, kind: type[Learner], s: Any, groups: Sequence[Group], batch: Batch, probe: Probe
 ) -> None:
     """Refuses an algorithm that does not suit `groups`, and names those that do."""
     if reason := _objection(kind, s, groups, batch, probe):
@@ -133,7 +133,7 @@ def check_suits(
 
 
 def _objection(
-    kind: type[Learner], settings: Any, groups: Sequence[Group], batch: Batch, probe: EnvProbe
+    kind: type[Learner], settings: Any, groups: Sequence[Group], batch: Batch, probe: Probe
 ) -> str:
     try:
         needs = kind.needs(settings, groups)
@@ -148,6 +148,6 @@ def _objection(
     return ""
 
 
-def _suiting(groups: Sequence[Group], batch: Batch, probe: EnvProbe) -> list[str]:
+def _suiting(groups: Sequence[Group], batch: Batch, probe: Probe) -> list[str]:
     kinds = algorithms.classes().items()
     return [name for name, k in kinds if not _objection(k, k.Settings(), groups, batch, probe)]

@@ -4,25 +4,26 @@ import json
 import time
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
-import numpy as np
-
 from marl._utils.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
 from marl._utils.text import command, one_line
-from marl.adapters.batches import PROBE_STEPS, RandomPlay, open_batch, probe_env
-from marl.adapters.external import AdaptedBatch
-from marl.adapters.spec import NO_PATH, EnvSpec
+from marl._utils.user_code import is_live
+from marl.adapters.batches import open_batch, probe_env
+from marl.adapters.behaviour import first_difference, record
+from marl.adapters.checks import recorded
+from marl.adapters.probing import RandomPlay
+from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, few
 from marl.config.plan import preview
 from marl.config.request import DEFAULT_SECONDS, Target, make_request
 from marl.storage.config import Budget
-from marl_envs.batch import Batch, Step
+from marl_envs.batch import Batch
 
 KERNEL_WORLDS = 1024
 TIMED_SECONDS = 1.5
-REPLAYED_STEPS = 200
 GROUPS_SHOWN = 6
 
 
@@ -79,7 +80,7 @@ def explain(report: Mapping[str, Any]) -> str:
             "Stats: " + (", ".join(report["stats"]) or "none reported"),
             f"Random episodes last {length:,.0f} steps"
             if length
-            else f"No episode ended in {PROBE_STEPS:,} steps; training and evaluation still work",
+            else "No random episode ended soon; training and evaluation still work",
             f"{report['steps_per_second']:,.0f} steps a second, with num_envs={report['worlds']} "
             f"and workers={report['workers']}",
         ]
@@ -94,7 +95,7 @@ def _command(
 ) -> str | None:
     """None where only Python can name the target."""
     target = spec.name if callable(target) else target
-    if spec.name == NO_PATH or not isinstance(target, str | PathLike):
+    if is_live(spec.name) or not isinstance(target, str | PathLike):
         return None
     flags = ["--env", env if isinstance(env, str) else spec.name] if env else []
     for name, value in (env_args or {}).items():
@@ -113,13 +114,12 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
             f"every reward was 0 in {steps:,} steps of random play, so there may be nothing to "
             "learn from: check that rewards are returned, or also reward progress towards the goal"
         )
-    masked = one.masked if isinstance(one, AdaptedBatch) else one.now.masks
     groups = {
         group.name: {
             "agents": group.agents,
             "observation_space": one_line(group.observation_space, 300),
             "action_space": one_line(group.action_space, 300),
-            "masked": group.name in masked,
+            "masked": group.name in probe.masked,
             "algo": algos[group.name],
         }
         for group in one.groups
@@ -151,8 +151,7 @@ def _play(batch: Batch) -> tuple[int, float, bool]:
 
 
 def _unseeded(env_spec: EnvSpec) -> list[str]:
-    with open_batch(env_spec, 1) as first, open_batch(env_spec, 1) as second:
-        number = _first_difference(first, first.reset(1), second, second.reset(1))
+    number = first_difference(*(recorded(partial(open_batch, env_spec), 1) for _ in range(2)))
     problem = (
         f"unseeded randomness: two copies with the same seed and actions differ by step {number}, "
         "so runs cannot be repeated. In reset(), set self.rng = np.random.default_rng(seed), and "
@@ -169,26 +168,13 @@ def _unsaved(env_spec: EnvSpec) -> list[str]:
             first.step(play())
         if (snapshot := first.snapshot()) is None:
             return []
-        number = _first_difference(first, first.now, second, second.restore(snapshot))
+        second.restore(snapshot)
+        number = first_difference(record(first, reset=False), record(second, reset=False))
     problem = (
         "a copy that is restored from a snapshot behaves differently, so resume will not be "
         "exact. A Game must keep all of its state in self.arrays, and draw only from self.rng"
     )
     return [] if number is None else [problem]
-
-
-def _first_difference(first: Batch, a: Step, second: Batch, b: Step) -> int | None:
-    """The step by which two batches that are given the same actions differ."""
-    play = RandomPlay(first)
-    for number in range(REPLAYED_STEPS):
-        pairs = [(a.rewards, b.rewards), (a.acting, b.acting)]
-        pairs += [(a.observations[name], b.observations[name]) for name in a.observations]
-        pairs += [(a.masks[name], b.masks[name]) for name in a.masks]
-        if not all(np.array_equal(*pair) for pair in pairs):
-            return number
-        actions = play()
-        a, b = first.step(actions), second.step(actions)
-    return None
 
 
 def _undrawable(env_spec: EnvSpec) -> list[str]:

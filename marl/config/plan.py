@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, TypeVar
 
 from marl._utils.errors import MarlError, caution
-from marl.adapters.batches import EnvProbe
+from marl.adapters.probing import Probe
 from marl.config import assignment, limits
 from marl.config.given import check_name, given_for, reached, split_key
 from marl.config.request import Request
@@ -64,7 +64,7 @@ class Plan:
         return [name for name in players if name]
 
 
-def make_plan(request: Request, batch: Batch, probe: EnvProbe) -> Plan:
+def make_plan(request: Request, batch: Batch, probe: Probe) -> Plan:
     """`batch` is one world of the environment. Planning a complete config changes nothing."""
     config, inherited = request.config, _fitted(request)
     facts = measure(batch, probe, config.schedule or config)
@@ -136,7 +136,7 @@ def make_plan(request: Request, batch: Batch, probe: EnvProbe) -> Plan:
     return Plan(config, run, learners, fixed | seats, contents, told, jobs, load.fused)
 
 
-def preview(batch: Batch, probe: EnvProbe, budget: Budget) -> tuple[dict[str, str], RunSettings]:
+def preview(batch: Batch, probe: Probe, budget: Budget) -> tuple[dict[str, str], RunSettings]:
     """Each group's algorithm and the worlds, in a run for which nothing is given."""
     facts = measure(batch, probe, budget)
     algos = {g.name: assignment.default_algorithm(g, batch, probe, facts) for g in batch.groups}
@@ -204,7 +204,7 @@ def _trainers(
     classes: Mapping[str, type[Learner]],
     given: Mapping[str, LearnerSettings],
     batch: Batch,
-    probe: EnvProbe,
+    probe: Probe,
 ) -> list[Trainer]:
     """A learner for each group, but one for all the groups of an algorithm that trains a team."""
     jobs: dict[str | type[Learner], Trainer] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from marl.adapters.batches import EnvProbe
+from marl.adapters.probing import Probe
 from marl.ops.mlp import WIDEST
 from marl.settings.base import Values, rule
 from marl.settings.facts import BATCH_VALUES, Facts, power_of_two
@@ -27,7 +27,7 @@ SLOW_CALL = 5e-4  # seconds: a batched simulator that takes longer needs many wo
 DENSE = 0.9  # the fraction of steps whose reward is not the commonest one
 
 
-def measure(batch: Batch, probe: EnvProbe, budget: Budget) -> Facts:
+def measure(batch: Batch, probe: Probe, budget: Budget) -> Facts:
     codecs = [(group.size, ObservationCodec(group.observation_space)) for group in batch.groups]
     return Facts(
         steps=budget.steps,
@@ -45,7 +45,7 @@ def measure(batch: Batch, probe: EnvProbe, budget: Budget) -> Facts:
     )
 
 
-def of_group(facts: Facts, group: Group, probe: EnvProbe) -> Facts:
+def of_group(facts: Facts, group: Group, probe: Probe) -> Facts:
     seen, done = ObservationCodec(group.observation_space), ActionCodec(group.action_space)
     return replace(
         facts,
@@ -58,9 +58,9 @@ def of_group(facts: Facts, group: Group, probe: EnvProbe) -> Facts:
     )
 
 
-def horizon(batch: Batch, probe: EnvProbe) -> int:
+def horizon(batch: Batch, probe: Probe) -> int:
     """The steps after which an evaluation takes an episode never to end."""
-    if not (longest := getattr(probe, "longest_episode", probe.episode_steps)):
+    if not (longest := probe.longest_episode):
         return 1000
     return max(10**6 if batch.vectorized else 10_000, int(10 * longest))
 
@@ -76,7 +76,7 @@ class Load:
     """What a run has to carry. The worlds are chosen first, since the learners' rules read them."""
 
     batch: Batch
-    probe: EnvProbe
+    probe: Probe
     facts: Facts
     steps: float  # that the slowest learner expects
     learners: tuple[Any, ...] = ()  # their settings
@@ -100,13 +100,18 @@ class Sizes(RunSettings):
     def worlds(self, load: Load) -> Values:
         """As many as the simulator steps cheaply, while each still plays eight episodes."""
         facts, most = load.facts, (512 if load.slow_calls else 256) if load.facts.batched else 16
-        most = MOST_PROCESSES if getattr(load.probe, "process_per_world", False) else most
+        most = MOST_PROCESSES if load.probe.process_per_world else most
         most = power_of_two(BATCH_VALUES / 4 / facts.joint_size, 2, most)
         affordable = load.steps / max(8 * (facts.episode_steps or 1000), 1000)
         count = most if load.slow_calls else power_of_two(affordable, 1, most)
         teams = len(load.batch.teams)
         sides = teams if teams > 1 else facts.agents  # each needs a world of the league
         return {"num_envs": max(count, sides) if self.has_league else count}
+
+    @rule("action_scale")
+    def useful_actions(self, load: Load) -> Values:
+        """Trials show that the actions which pay have another size than their bounds suggest."""
+        return {"action_scale": load.probe.action_scale} if load.probe.action_scale else {}
 
     @rule("warmup_steps")
     def warm_up(self, load: Load) -> Values:

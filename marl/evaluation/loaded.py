@@ -9,7 +9,7 @@ from typing import Any, Self
 from marl._utils import user_code
 from marl._utils.errors import MarlError, caution
 from marl.adapters import behaviour
-from marl.adapters.batches import open_batch, probe_env
+from marl.adapters.batches import measure_behaviour, open_batch, probe_env
 from marl.adapters.spec import EnvSpec, env_spec_for
 from marl.config.request import Target, explicit, make_request
 from marl.config.sizes import horizon
@@ -96,7 +96,7 @@ class LoadedRun:
         if not self.config:
             return []
         comparable = self.config.behaviour and self.env_spec.args == self.config.env_args
-        found = changes_since(self.config, behaviour.measure(self.env_spec) if comparable else [])
+        found = changes_since(self.config, measure_behaviour(self.env_spec) if comparable else [])
         if found:
             caution(f"since this run was trained, {'; '.join(found)}")
         return found

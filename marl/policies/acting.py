@@ -10,9 +10,9 @@ import torch
 from gymnasium import spaces
 
 from marl._utils.errors import MarlError, caution, unknown
-from marl.adapters.agents import AgentSpec, name_of
+from marl.adapters.agents import name_of
 from marl.adapters.arguments import restored
-from marl.adapters.external import blank_step
+from marl.adapters.writing import blank_step
 from marl.networks.custom import Network
 from marl.networks.encoder import EncoderClass
 from marl.policies.base import PolicyNet
@@ -98,7 +98,7 @@ class Policy:
         self._snapshot, groups = snapshot, snapshot.groups
         self._seats = {a: (g, seat) for g in groups for seat, a in enumerate(g.agents)}
         self._keys = {a: seat_key(groups, g, a, snapshot.fixed) for g in groups for a in g.agents}
-        self._step = blank_step(AgentSpec(groups, [], False, 0), worlds=1)
+        self._step = blank_step(groups, worlds=1)
         self._codecs = {
             g.name: (ObservationCodec(g.observation_space), ActionCodec(g.action_space))
             for g in groups

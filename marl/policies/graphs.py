@@ -59,7 +59,7 @@ class ActingGraph(nn.Module):
         if not codec.continuous:
             return picks.long() + self.starts
         centre, half, slope, shift, rounded = self.terms
-        real = centre + half * values + (slope * values + shift).sinh()
+        real = centre + half * values + codec.scale * (slope * values + shift).sinh()
         real = real.round().where(rounded > 0, real)
         return torch.cat([picks + self.starts, real], -1) if codec.choices else real
 

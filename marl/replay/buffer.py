@@ -27,7 +27,7 @@ class Contents:
     """What the run's learners read. Nothing else is stored."""
 
     observed: Collection[str]  # groups
-    afterstates: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # as in `EnvProbe`
+    afterstates: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # as in `Probe`
     state: int = 0  # the length of the global state
     teams: Sequence[Sequence[int]] = ()  # slots that a learner treats as one agent
     payers: Mapping[int, Sequence[int]] = field(default_factory=dict)  # whose rewards a slot sums

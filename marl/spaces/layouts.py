@@ -2,7 +2,7 @@
 
 from gymnasium import spaces
 
-from marl.spaces.observations import ObservationCodec, as_picture
+from marl.spaces.observations import ObservationCodec, as_image
 from marl_envs.batch import Group
 from marl_envs.entities import Layout, Part
 
@@ -10,15 +10,15 @@ MASK_ENDING = "_mask"
 
 
 def set_layout(group: Group) -> Layout:
-    """What a set network reads: the group's entities or, if it has none, its tables' rows."""
-    return layout_of(group) or layout_of(group, tables=True)
+    """What a set network reads: the group's entities or, if it has none, its matrices' rows."""
+    return layout_of(group) or layout_of(group, matrices=True)
 
 
-def layout_of(group: Group, tables: bool = False) -> Layout:
+def layout_of(group: Group, matrices: bool = False) -> Layout:
     """The parts of the group's flat row, or nothing if it has no entities.
 
     A Dict shows entities by a Box `[count, size]` under NAME beside `count` flags under NAME_mask.
-    Any other such Box may be a board, whose order matters, so it counts only with `tables`.
+    Any other such Box may be a board, whose order matters, so it counts only with `matrices`.
     """
     if group.layout:
         return group.layout
@@ -27,12 +27,12 @@ def layout_of(group: Group, tables: bool = False) -> Layout:
     lengths = {name: p.columns.stop - p.columns.start for name, p in zip(names, parts, strict=True)}
     found = {}
     for name, part in zip(names, parts, strict=True):
-        shape, picture = part.space.shape or (), as_picture(part.space)
-        table = isinstance(part.space, spaces.Box) and len(shape) == 2
-        masked = table and lengths.get(name + MASK_ENDING) == shape[0]
-        if picture and not picture.is_table:
+        shape, image = part.space.shape or (), as_image(part.space)
+        matrix = isinstance(part.space, spaces.Box) and len(shape) == 2
+        masked = matrix and lengths.get(name + MASK_ENDING) == shape[0]
+        if image and not image.is_matrix:
             found[name] = Part(size=lengths[name], ignore=True)  # a CNN reads it
-        elif masked or (table and tables):
+        elif masked or (matrix and matrices):
             found[name] = Part(size=shape[1], count=shape[0], name=name)
             if masked:
                 found[name + MASK_ENDING] = Part(size=shape[0], mask_of=name)

@@ -1,6 +1,7 @@
 """Walks nested Gymnasium spaces, and writes them as JSON so that a policy can carry its own."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,29 @@ def assemble(space: Space[Any], parts: dict[Path, Any], path: Path = ()) -> Any:
     return parts[path]
 
 
+def notes_on(space: Space[Any]) -> dict[str, Any]:
+    """What a run has decided about a space. The codecs obey it, and it is saved with the space."""
+    return getattr(space, "marl_notes", {})
+
+
+def noted(space: Space[Any], **notes: Any) -> Space[Any]:
+    """A copy of `space` that carries `notes`, or the space itself if there are none."""
+    if notes:
+        space = copy(space)
+        vars(space)["marl_notes"] = notes
+    return space
+
+
 def to_json(space: Space[Any]) -> dict[str, Any]:
+    notes = notes_on(space)
+    return _written(space) | ({"notes": notes} if notes else {})
+
+
+def from_json(data: dict[str, Any]) -> Space[Any]:
+    return noted(_read(data), **data.get("notes", {}))
+
+
+def _written(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "parts": [[key, to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
@@ -61,7 +84,7 @@ def to_json(space: Space[Any]) -> dict[str, Any]:
     return {"type": "MultiBinary", **common}
 
 
-def from_json(data: dict[str, Any]) -> Space[Any]:
+def _read(data: dict[str, Any]) -> Space[Any]:
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, from_json(part)) for key, part in data["parts"]])

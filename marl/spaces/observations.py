@@ -1,4 +1,4 @@
-"""Any observation as one flat row: its pictures first, then its other parts in order."""
+"""Any observation as one flat row: its images first, then its other parts in order."""
 
 from collections.abc import Mapping
 from math import prod
@@ -8,14 +8,15 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl._utils.errors import warn
+from marl.spaces.masks import MASK as MASK
+from marl.spaces.masks import find_mask as find_mask
 from marl.spaces.nested import Leaf, Path, assemble, leaves, pick
 from marl_envs.batch import Array
 
-MASK = "action_mask"
-SMALLEST_PICTURE = 16
+SMALLEST_IMAGE = 16
 
 
-class Picture(NamedTuple):
+class Image(NamedTuple):
     """The axes around height and width, such as stacked frames and colours, are channels."""
 
     before: int
@@ -30,57 +31,67 @@ class Picture(NamedTuple):
         return self.before * self.height * self.width * self.after
 
     @property
-    def is_table(self) -> bool:
+    def is_matrix(self) -> bool:
         """Whether it is more likely rows of measurements, such as (30, 16) in [-1, 1]."""
         square = self.height == self.width and self.low >= 0
         grey = self.before == self.after == 1 and self.high != 255
-        return grey and min(self.height, self.width) < 2 * SMALLEST_PICTURE and not square
+        return grey and min(self.height, self.width) < 2 * SMALLEST_IMAGE and not square
+
+    is_table = is_matrix  # former name
 
 
-def as_picture(space: Leaf) -> Picture | None:
-    """Boards such as (3, 3, 2) int8 or (19, 19, 17) bool are not pictures."""
+def as_image(space: Leaf) -> Image | None:
+    """Boards such as (3, 3, 2) int8 or (19, 19, 17) bool are not images."""
     if not isinstance(space, spaces.Box) or len(space.shape) < 2:
         return None
     shape, low, high = space.shape, float(space.low.min()), float(space.high.max())
     axis = max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
     bytes_ = high == 255 and low == 0
     scaled = np.issubdtype(space.dtype, np.floating) and low >= -1 and high <= 1
-    if min(shape[axis : axis + 2]) < SMALLEST_PICTURE or not (bytes_ or scaled) or low == high:
+    if min(shape[axis : axis + 2]) < SMALLEST_IMAGE or not (bytes_ or scaled) or low == high:
         return None
     height, width = shape[axis : axis + 2]
-    return Picture(prod(shape[:axis]), height, width, prod(shape[axis + 2 :]), low, high)
+    return Image(prod(shape[:axis]), height, width, prod(shape[axis + 2 :]), low, high)
+
+
+Picture = Image  # former name
+
+
+class _OneHot(NamedTuple):
+    """For each column of a discrete part: which of its entries it shows, and for which value."""
+
+    entries: Array
+    values: Array
 
 
 class _Part(NamedTuple):
     path: Path
     space: Leaf
     columns: slice
-    hot: list[tuple[int, range]]  # of a one-hot part: each choice's first column, and its values
+    hot: _OneHot | None
 
 
 class ObservationCodec:
     """Rows keep the observation's own dtype. Discrete parts become one-hot; masks are left out.
 
-    Where uint8 pictures come with wider numbers, a row is bytes: `packed` of them are pixels,
-    and the rest hold float32 values.
+    Where uint8 images come with wider numbers, a row is bytes: `packed` of them are pixels,
+    and the rest hold float32 values. Every method takes any leading axes.
     """
 
     def __init__(self, space: Space[Any]) -> None:
         if isinstance(space, spaces.Dict) and MASK in space.spaces:
             space = spaces.Dict([(key, part) for key, part in space.items() if key != MASK])
         self.space = space
-        found = sorted(leaves(space), key=lambda item: as_picture(item[1]) is None)
-        self.pictures = [picture for _, leaf in found if (picture := as_picture(leaf))]
+        found = sorted(leaves(space), key=lambda item: as_image(item[1]) is None)
+        self.images = [image for _, leaf in found if (image := as_image(leaf))]
+        self.pictures = self.images  # former name
         self.parts: list[_Part] = []
         self.size = 0
         for path, leaf in found:
-            start, hot = self.size, []
-            for values in _choices(leaf):
-                hot.append((self.size, values))
-                self.size += len(values)
-            self.size += 0 if hot else prod(leaf.shape or ())
+            start, hot = self.size, _one_hot(leaf)
+            self.size += len(hot.values) if hot else prod(leaf.shape or ())
             self.parts.append(_Part(path, leaf, slice(start, self.size), hot))
-        self.pixels = sum(picture.size for picture in self.pictures)
+        self.pixels = sum(image.size for image in self.images)
 
         kinds = [np.dtype(np.uint8 if p.hot else p.space.dtype) for p in self.parts]
         # Torch cannot index the wider unsigned types, so those move up to a signed one.
@@ -88,13 +99,14 @@ class ObservationCodec:
         unsigned = widest.kind == "u" and widest.itemsize > 1
         self.dtype = np.promote_types(widest, np.int8) if unsigned else widest
         self.packed = 0
-        if set(kinds[: len(self.pictures)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
+        if set(kinds[: len(self.images)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
             self.dtype, self.packed = np.dtype(np.uint8), self.pixels
         self.length = self.packed + 4 * (self.size - self.packed) if self.packed else self.size
-        self.flat = isinstance(space, spaces.Box) and self.dtype.kind == "f"  # so a plain copy
+        self._plain = isinstance(space, spaces.Box) and self.dtype.kind == "f"
+        self._strays: dict[Path, set[float]] = {}  # the values seen outside each discrete part
 
     def measured(self) -> Array:
-        """Which columns after the pictures hold measurements, as opposed to flags."""
+        """Which columns after the images hold measurements, as opposed to flags."""
         found = np.zeros(self.size, bool)
         for _, leaf, columns, _ in self.parts:
             if isinstance(leaf, spaces.Box):
@@ -103,39 +115,28 @@ class ObservationCodec:
                 )
         return found[self.pixels :]
 
-    def declared_part(self, observation: Any) -> Any:
-        """The space may describe only the entry that lies beside the mask."""
-        if isinstance(observation, Mapping) and MASK in observation and len(observation) == 2:
-            (key,) = observation.keys() - {MASK}
-            if not (isinstance(self.space, spaces.Dict) and key in self.space.spaces):
-                return observation[key]
-        return observation
+    def encode(self, observation: Any, rows: Array, final: bool = False) -> None:
+        """Writes into `rows`. Raises ValueError, KeyError or TypeError if anything would be lost.
 
-    def encode(self, observation: Any, row: Array) -> None:
-        """Writes into `row`. Raises ValueError, KeyError or TypeError if it does not fit."""
-        if self.flat and getattr(observation, "shape", None) == row.shape:
-            row[:] = observation
+        A `final` observation is one on which nobody will act.
+        """
+        if self._plain and getattr(observation, "shape", None) == rows.shape:
+            rows[...] = observation
             return
-        observation = self.declared_part(observation)
-        wide = np.empty(self.size, np.float32) if self.packed else row
-        for path, leaf, columns, hot in self.parts:
-            value = np.asarray(pick(observation, path))
-            if value.size != prod(leaf.shape or ()):
-                raise ValueError(f"its shape is {value.shape}, not {leaf.shape}")
-            if value.dtype.kind == "f" and leaf.dtype.kind != "f" and not np.isfinite(value).all():
-                raise ValueError("it holds NaN or infinity")  # which whole numbers would hide
-            if not hot:
-                wide[columns] = value.reshape(-1)
-                continue
-            wide[columns] = 0
-            for choice, (first, values) in zip(value.ravel().tolist(), hot, strict=True):
-                if int(choice) in values:
-                    wide[first + int(choice) - values.start] = 1
-                else:
-                    warn(f"observations stray past {leaf}, and match no value: widen the space")
-        if self.packed:
-            row[: self.packed] = wide[: self.packed]
-            row[self.packed :] = wide[self.packed :].view(np.uint8)
+        observation, axes, packed = self._declared_part(observation), rows.shape[:-1], self.packed
+        rest = np.empty((*axes, self.size - packed), np.float32) if packed else rows
+        for part in self.parts:
+            value, columns = np.asarray(pick(observation, part.path)), part.columns
+            shape = axes + (part.space.shape or ())
+            if value.size != prod(shape) or value.shape[: len(axes)] != axes:
+                raise ValueError(f"its shape is {value.shape}, not {shape}")
+            if columns.stop <= packed:
+                target = rows[..., columns]
+            else:
+                target = rest[..., columns.start - packed : columns.stop - packed]
+            self._write(part, value.reshape(*axes, -1), target, final)
+        if packed:
+            rows[..., packed:] = rest.view(np.uint8)
 
     def widen(self, rows: Array) -> Array:
         """Rows `[..., length]` as plain numbers `[..., size]`."""
@@ -145,27 +146,63 @@ class ObservationCodec:
         return np.concatenate([rows[..., : self.packed], rest], axis=-1)
 
     def decode(self, wide: Array) -> Any:
-        """The observation, less its mask, from a widened row."""
+        """The observation, less its mask, from widened rows."""
         parts = {}
         for path, leaf, columns, hot in self.parts:
-            picks = [values[wide[first : first + len(values)].argmax()] for first, values in hot]
-            value = np.array(picks) if hot else wide[columns]
-            shaped = value.astype(leaf.dtype).reshape(leaf.shape or ())
+            value = wide[..., columns]
+            if hot:
+                firsts = np.unique(hot.entries, return_index=True)[1]
+                value = np.add.reduceat(value * hot.values, firsts, axis=-1)
+            shaped = value.astype(leaf.dtype).reshape(wide.shape[:-1] + (leaf.shape or ()))
             parts[path] = shaped[()] if isinstance(leaf, spaces.Discrete) else shaped
         return assemble(self.space, parts)
 
+    def _declared_part(self, observation: Any) -> Any:
+        """The space may describe only the entry that lies beside the mask."""
+        if isinstance(observation, Mapping) and len(observation) == 2:
+            mask = find_mask(observation, None)
+            keys = [key for key, part in observation.items() if part is not mask]
+            declared = self.space.spaces if isinstance(self.space, spaces.Dict) else ()
+            if len(keys) == 1 and keys[0] not in declared:
+                return observation[keys[0]]
+        return observation
 
-def find_mask(observation: Any, info: Any) -> Any:
-    """The action mask in the observation, else in the info, else None."""
-    for place in (observation, info):
-        if hasattr(place, "get") and place.get(MASK) is not None:
-            return place[MASK]
-    return None
+    def _write(self, part: _Part, value: Array, target: Array, final: bool) -> None:
+        if part.hot:
+            target[...] = flags = value.take(part.hot.entries, -1) == part.hot.values
+            if np.count_nonzero(flags) < value.size and not final:
+                self._note_strays(part, value)
+            return
+        target[...] = value
+        if target.dtype.kind != "f" and value.dtype != target.dtype:
+            rounding = 1 if part.columns.stop <= self.pixels and value.max() > 1 else 1e-6
+            if not (np.abs(value.astype(float) - target) < rounding).all():
+                raise ValueError(_lost(part.space))
+
+    def _note_strays(self, part: _Part, value: Array) -> None:
+        """One whole value outside a discrete space is a row of zeros. Two would look the same."""
+        assert part.hot
+        entries, values = part.hot
+        strays = self._strays.setdefault(part.path, set())
+        for entry in range(value.shape[-1]):
+            strays.update(np.setdiff1d(value[..., entry], values[entries == entry]).tolist())
+        if any(stray % 1 for stray in strays):
+            raise ValueError(_lost(part.space))
+        if len(strays) > 1:
+            raise ValueError(f"{part.space} does not hold {sorted(strays)}")
+        warn(f"observations stray past {part.space}: widen the space")
 
 
-def _choices(leaf: Leaf) -> list[range]:
+def _lost(leaf: Leaf) -> str:
+    return (
+        f"it holds fractions, NaN or large numbers that its dtype, {leaf.dtype}, loses; "
+        "a Box with dtype=np.float32 keeps them"
+    )
+
+
+def _one_hot(leaf: Leaf) -> _OneHot | None:
     if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        return []
-    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-    pairs = zip(np.ravel(leaf.start).tolist(), np.ravel(counts).tolist(), strict=True)
-    return [range(start, start + count) for start, count in pairs]
+        return None
+    counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(int)
+    ranges = [start + np.arange(n) for start, n in zip(np.ravel(leaf.start), counts, strict=True)]
+    return _OneHot(np.arange(len(counts)).repeat(counts), np.concatenate(ranges))

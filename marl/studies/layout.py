@@ -19,8 +19,7 @@ import numpy as np
 
 from marl._utils import user_code
 from marl._utils.errors import MarlError
-from marl.adapters import behaviour
-from marl.adapters.batches import open_batch, probe_env
+from marl.adapters.batches import measure_behaviour, open_batch, probe_env
 from marl.algorithms import is_learner
 from marl.config.plan import Plan, installed_versions, make_plan
 from marl.config.request import Request, Target
@@ -84,7 +83,7 @@ class JobMaker:
         request = options.request(target, Method(""))
         settings = {**request.inherited, **request.config.settings}
         env_spec = request.env_spec.for_run(settings)
-        self.behaviour = behaviour.measure(env_spec)
+        self.behaviour = measure_behaviour(env_spec)
         self.batch = batch = open_batch(env_spec, 1)
         try:
             self.probe = probe_env(batch)

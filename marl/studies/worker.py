@@ -12,6 +12,7 @@ from marl._utils import user_code
 from marl._utils.errors import MarlError, RunError, readable_warnings
 from marl._utils.processes import Parent
 from marl.adapters import behaviour
+from marl.adapters.batches import measure_behaviour
 from marl.adapters.spec import EnvSpec
 from marl.config.plan import installed_versions
 from marl.config.request import Request
@@ -96,7 +97,7 @@ def _load(job: Job) -> EnvSpec:
     config = job.config
     env_spec = EnvSpec.of(config.env, config.env_args, config.script).for_run(config.settings)
     pickle.loads(job.payload)
-    if job.check_behaviour and behaviour.differs(job.behaviour, behaviour.measure(env_spec)):
+    if job.check_behaviour and behaviour.differs(job.behaviour, measure_behaviour(env_spec)):
         raise MarlError(
             "the environment behaves differently in a new process. Either a file has changed "
             "since it was loaded, or your program has changed a value in the environment's "

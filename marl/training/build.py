@@ -10,8 +10,7 @@ from typing import Any
 from marl._utils.errors import MarlError
 from marl._utils.runtime import keep_freed_memory, torch_threads
 from marl._utils.text import one_line
-from marl.adapters import behaviour
-from marl.adapters.batches import open_batch, probe_env
+from marl.adapters.batches import measure_behaviour, open_batch, probe_env
 from marl.adapters.spec import env_spec_for
 from marl.config.plan import make_plan
 from marl.config.request import Request
@@ -39,7 +38,7 @@ def build(
             plan = make_plan(request, one, found)
         except MarlError as error:
             raise (located(error, request.source) if request.source else error) from None
-    seen = Behaviour(env=env_spec.name, env_args=env_spec.args, totals=behaviour.measure(env_spec))
+    seen = Behaviour(env=env_spec.name, env_args=env_spec.args, totals=measure_behaviour(env_spec))
     facts = {"behaviour": seen, "auto": request.auto(plan.config.settings)}
     plan = replace(plan, config=plan.config.model_copy(update=facts))
     run = plan.run

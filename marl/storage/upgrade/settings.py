@@ -11,6 +11,7 @@ ADDED_IN_2 = {
     "gumbel": (True, ACTORS),
     "mask_absent": (False, {"maddpg", "matd3"}),
 }
+ADDED_IN_3 = {"action_scale": None}
 # These only tuned exploration or optimisation, so a run goes on without them.
 DROPPED_IN_3 = {"priority_beta", "priority_base", "practice_lr", "temperature", "target_noise_clip"}
 DROPPED_IN_3 |= {"ou_mu", "ou_sigma", "ou_second_chance", "ou_second_mu", "ou_second_sigma"}
@@ -21,6 +22,7 @@ def upgrade_settings(settings: Values, algos: set[str], number: int) -> Values:
         settings = {k: value for k, (value, who) in ADDED_IN_2.items() if algos & who} | settings
     if number < 3:
         settings = {k: v for k, v in settings.items() if k.rpartition(".")[2] not in DROPPED_IN_3}
+        settings = ADDED_IN_3 | settings
         for names, merge in MERGED_IN_3.items():
             settings = _merged(settings, names, merge)
     return settings

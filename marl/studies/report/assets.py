@@ -13,8 +13,7 @@ from typing import Any
 
 from marl._utils.errors import MarlError
 from marl._utils.runtime import torch_threads
-from marl.adapters import behaviour
-from marl.adapters.batches import open_batch
+from marl.adapters.batches import measure_behaviour, open_batch
 from marl.evaluation.arena import Arena, Scores, Side, mishaps, open_arena, score_of
 from marl.evaluation.episodes import seed_for
 from marl.evaluation.loaded import LoadedRun, changes_since
@@ -69,7 +68,7 @@ class ReportAssets:
         """The first run, once it is known that its environment is the one that gave the scores."""
         loaded = self._open(self.first)
         assert loaded.config
-        changes = changes_since(loaded.config, behaviour.measure(loaded.env_spec))
+        changes = changes_since(loaded.config, measure_behaviour(loaded.env_spec))
         for file in filter(Path.is_file, map(Path, self.task.files)):
             if hashlib.sha256(file.read_bytes()).hexdigest() != self.task.files[str(file)]:
                 changes.append(f"{file} has changed")
