@@ -14,9 +14,10 @@ import marl
 import toys
 from marl.storage import archive
 from marl.storage.folder import Folder
-from marl.training import evaluator, recorder, stopping
+from marl.training import evaluator, stopping
 from marl.training.display import Display
 from marl.training.loop import Loop
+from marl.viewer import video
 from runs import outcome, train
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -69,7 +70,7 @@ def test_a_second_ctrl_c_is_obeyed_and_nohup_is_respected(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name", "number"),
-    [(evaluator, "play", 2), (evaluator, "play", 3), (recorder.Match, "record", 1)],
+    [(evaluator, "play", 2), (evaluator, "play", 3), (video, "record", 1)],
     ids=["an evaluation", "the last evaluation", "a video"],
 )
 def test_a_signal_cuts_long_work_short_and_resuming_is_exact(
@@ -79,7 +80,7 @@ def test_a_signal_cuts_long_work_short_and_resuming_is_exact(
         signal.raise_signal(signal.SIGINT)
         pytest.fail("the work went on")
 
-    monkeypatch.setattr(recorder.Match, "record", lambda *_: None)
+    monkeypatch.setattr(video, "record", lambda *_: None)
     whole = train(tmp_path / "whole", video_every=1)
     on_call(monkeypatch, owner, name, number, interrupt)
     with pytest.raises(KeyboardInterrupt):

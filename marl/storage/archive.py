@@ -74,7 +74,7 @@ def replacing(path: Path, keep_as: Path | None = None, derived: bool = False) ->
         reason = getattr(error, "strerror", None) or error
         raise RunError(f"cannot write {path} ({reason}); what was saved before is intact") from None
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
 
 

@@ -87,8 +87,8 @@ def open_config(config: Config, path: Path, with_env: bool = True) -> Config:
         )
     config = config.model_copy(update=changes)
     names, contents = _signed(config, with_env)
-    for file in (Path(source) for source in map(_source_of, names) if source.endswith(".py")):
-        if not file.exists():
+    for name in {config.env, config.script or ""} & {*names}:  # any other may not be needed
+        if (file := _source_of(name)).endswith(".py") and not Path(file).exists():
             raise MarlError(
                 f"there is no file {file}, which {path} names: put it back, or correct the path"
             )

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
 from marl.config.request import env_label
-from marl.evaluation.matches import Match
 from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy
 from marl.storage.archive import DamagedError
@@ -17,6 +16,7 @@ from marl.training import strength
 from marl.training.curves import draw_curves
 from marl.training.evaluator import Evaluator
 from marl.training.loop import Loop
+from marl.viewer.cast import Cast
 
 RANKED = ("win_rate", "mean_return")  # the first that a result has is its score
 COLUMNS = ("win_rate", "loss_rate", "mean_return", "episode_steps")
@@ -111,10 +111,11 @@ class Recorder:
         """Makes a video, if one is due."""
         if not self.filming or len(self.rows) % self.run.video_every:
             return
+        from marl.viewer.video import record  # which loads pygame
+
         snapshot = self.loop.snapshot()
         path = folder.path / "videos" / f"{snapshot.steps:012}.mp4"
-        path.parent.mkdir(exist_ok=True)
-        Match(self.filming, snapshot, f"after {snapshot.steps:,} steps").record(path)
+        record(Cast(self.filming, snapshot, f"after {snapshot.steps:,} steps"), path)
         if "ipykernel" in sys.modules:
             notebook = sys.modules["IPython.display"]
             notebook.display(notebook.Video(str(path), embed=True))
