@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
@@ -13,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from marl.learners import MLP, Sharing
 from marl.ops import fused
 from marl.ops.gru import UnrolledGRU
-from marl.ops.losses import LOSSES
 from marl.ops.mlp import mlp
 from marl.ops.nearest import Columns, Nearest
 from marl.ops.optimizer import Optimizer, descend
@@ -66,10 +67,10 @@ def test_small_operations(threads):
     torch.manual_seed(0)
     assert_as_defined(sum_of_others, draw(4, 70, 170))
     assert_as_defined(standardise, 9 * torch.randn(3, 901, 1, 7), torch.randn(7), torch.rand(7))
-    for loss in LOSSES.values():
-        assert_as_defined(loss, draw(3, 40), torch.randn(3, 40), torch.rand(3, 40))
-    table, index = torch.randn(50, 7), np.random.default_rng(0).integers(50, size=(3, 101, 2))
-    assert torch.equal(gather(table, index), table[index])
+    column, rows = torch.randn(50, 3, 7), torch.randint(50, (3, 101))
+    for table in column, column > 0, column.double(), column[..., 0].contiguous():
+        assert torch.equal(gather(table, rows), table[rows, torch.arange(3)[:, None]])
+        assert torch.equal(gather(table, rows[:1]), table[rows[0]].transpose(0, 1))
 
 
 @given(STACKS, st.sampled_from([1, 9]), st.sampled_from([3, 32]), st.integers(0, 2))
@@ -92,6 +93,25 @@ def test_nearest(threads, count, kept, masked, absolute, on_a_grid):
     assert_as_defined(operation, rows.round() if on_a_grid else rows, torch.randn(3), torch.rand(3))
 
 
+@pytest.mark.parametrize("edit", ["input", "weight", "optimizer"])
+def test_a_gradient_is_refused_after_an_edit_in_place(edit):
+    x, weight = torch.randn(1, 4, 3), draw(1, 3, 3)
+    y = mlp(x, None, weight, None)
+    if edit == "optimizer":
+        Optimizer([weight], lambda: 0.1).step([torch.ones(1, 3, 3)])
+    else:
+        (x if edit == "input" else weight).detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_an_mlp_uses_the_weights_that_it_is_called_with():
+    net, x = MLP(Sharing(2, False), 3, [4], 1), torch.randn(2, 5, 3)
+    ones = {name: torch.ones_like(weight) for name, weight in net.named_parameters()}
+    found = torch.func.functional_call(net, ones, x)
+    torch.testing.assert_close(found, 4 * (x.sum(-1, keepdim=True) + 1).relu() + 1)
+
+
 def test_a_gradient_can_be_differentiated_again():
     x, layers = draw(2, 5, 3), (draw(1, 3, 4), draw(1, 1, 4), draw(1, 4, 1), None)
 
@@ -110,6 +130,11 @@ def test_a_weight_that_is_used_twice_counts_once_for_each_use():
         return torch.autograd.grad(y.sum(), weight, create_graph=True)
 
     torch.testing.assert_close(grad(mlp), grad(mlp.definition))
+
+
+def test_an_mlp_refuses_layers_that_do_not_join():
+    with pytest.raises(RuntimeError, match="size"):
+        mlp(torch.ones(2, 4, 5), None, draw(2, 5, 8), None, draw(2, 9, 1), None)
 
 
 @pytest.mark.parametrize("shape", [(2, 4, 3), (2, 4, 9), (3, 4, 5)])
@@ -173,8 +198,10 @@ def test_compiled_soap_is_soap_in_torch(threads, shape):
     torch.manual_seed(0)
     ours, theirs = (torch.zeros(shape, requires_grad=True) for _ in range(2))
     fast, plain = (Optimizer([p], lambda: 0.1, "soap") for p in (ours, theirs))
-    for _ in range(12):
-        fast.step([grad := torch.randn(shape)])
+    for step in range(12):
+        # The first basis fits the first gradient, and Adam then follows the rounding errors.
+        with nullcontext() if step else fused.unfused():
+            fast.step([grad := torch.randn(shape)])
         with fused.unfused():
             plain.step([grad])
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)

@@ -135,7 +135,7 @@ def test_samples_follow_the_links_through_wrap_around_and_cuts(factory, agents, 
     sample = sampler_of(replay, seed).sample(64, steps, Rewards(0.5, scale=2.0, shift=1.0))
     assert sample.counted.any(0).all()
     assert sample.weights.sum() == pytest.approx(1)
-    for slot, index in np.argwhere(sample.counted):
+    for slot, index in sample.counted.nonzero().tolist():
         at, total, discount = seen[sample.rows[index], slot], 0.0, 1.0
         for _ in range(steps):
             _, _, reward, at, terminated = real[at]
@@ -190,19 +190,19 @@ def test_priorities_set_the_odds_and_weights_undo_them():
     sampler = sampler_of(replay, 0, PrioritySampler, alpha=0.5, base=1.0)
     rows = np.flatnonzero(replay.links.following[: replay.filled, 0] != links.NONE)
     replay.closed = rows[:, None]
-    sampler.add_priorities()
+    sampler.add_priorities(1.0)
     sample = sampler.sample(5000, 1, Rewards(0.9))
-    sampler.update_priorities(sample, torch.tensor(-80.0 * (sample.rows == rows[0]))[None], 0)
+    sampler.update_priorities(sample, -80.0 * (sample.rows == rows[0])[None], 0)
     assert sampler.priorities[rows].tolist() == [9.0] + [1.0] * (len(rows) - 1)
 
-    sample = sampler.sample(20_000, 1, Rewards(0.9), beta=1.0)
-    favourite = sample.rows == rows[0]
+    sample = sampler.sample(20_000, 1, Rewards(0.9))
+    favourite = sample.rows.numpy() == rows[0]
     assert favourite.mean() == pytest.approx(9 / (8 + len(rows)), abs=0.01)
     weights = sample.weights[0].numpy() * 20_000
     assert weights[favourite] == pytest.approx(1 / 9)
     assert weights[~favourite] == pytest.approx(1)
     replay.closed = rows[1:2, None]
-    sampler.add_priorities()
+    sampler.add_priorities(1.0)
     assert sampler.priorities[rows[1]] == 9
 
 
@@ -218,8 +218,8 @@ def test_afterstates_stay_with_their_rows_when_their_ring_wraps():
         assert replay.oldest > replay.written - replay.length
         assert "observations.player" not in replay.columns
         for row in loop.learners["player"].sampler.sample(50, 1, Rewards(0.9)).rows:
-            rows = row - row % 4 + np.arange(4)
-            moves = replay.inputs(group, rows, np.ones((4, 4), bool), 1).candidates
+            rows = row - row % 4 + torch.arange(4)
+            moves = replay.inputs(group, rows, torch.ones(4, 4, dtype=bool), 1).candidates
             order = np.argsort(moves.owners.numpy() % 4, kind="stable")
             assert np.array_equal(moves.features[order], shown[replay.links.serial[row]])
 
@@ -358,6 +358,6 @@ def test_a_turn_is_valued_with_at_most_one_agent_present():
         group, most = loop.batch.groups[0], []
     rollout = Rollout(loop.replay, Reader(group, 1), group.slots)
     rollout.estimate(
-        lambda b: most.append(b.acting.sum(1).max()) or torch.zeros(1), 1, Rewards(1), 1
+        lambda b: most.append(b.acting.sum(1).max()) or torch.zeros(1, 1), 1, Rewards(1), 1
     )
     assert most == [1]

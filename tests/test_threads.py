@@ -19,8 +19,18 @@ def weights(loop):
 
 def trained():
     with toys.looping("marl/spread-v0", "maddpg", steps=1600, **LARGE) as loop:
-        assert threads.board()[threads.PARTS] == 2
+        assert threads.parts_for(100, 1) == 2
         return weights(loop)
+
+
+def test_a_second_thread_does_part_of_the_work():
+    x, weight = torch.randn(4, 4096, 64), torch.randn(4, 64, 64)
+    with threads.kernel_threads(2) as helpers:
+        deadline = time.monotonic() + 60  # a helper leaves a busy machine alone for a while
+        while helpers.board[threads.HELPED] < 3:
+            assert time.monotonic() < deadline
+            found = mlp(x, None, weight, None)
+    torch.testing.assert_close(found, x @ weight, rtol=1e-3, atol=1e-3)
 
 
 def test_the_weights_do_not_depend_on_which_thread_did_the_work(monkeypatch):
@@ -36,10 +46,10 @@ def test_helpers_end_with_the_run():
 
 
 def test_an_idle_helper_goes_to_sleep():
-    with threads.kernel_threads(2), torch.no_grad():
+    with threads.kernel_threads(2) as helpers, torch.no_grad():
         for _ in range(2):
             mlp(torch.ones(1, 256, 64), None, torch.ones(1, 64, 64), None)
-        helpers, deadline = threads._helpers.get(), time.monotonic() + 60
+        deadline = time.monotonic() + 60
         while helpers.wanted.is_set():
             assert time.monotonic() < deadline
             time.sleep(0.01)
@@ -49,4 +59,4 @@ def test_an_idle_helper_goes_to_sleep():
 def test_a_batched_environment_leaves_the_cores_to_the_networks(monkeypatch, target, count):
     monkeypatch.setattr("marl.config.sizes.cores", lambda: 3)
     with toys.looping(target, "ddpg", workers=0) as loop:
-        assert loop.plan.run.threads == count == threads.board()[threads.THREADS]
+        assert loop.plan.run.threads == count == threads.parts_for(100, 1)

@@ -23,13 +23,6 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def torch_seed(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-@contextmanager
 def timing_compilation() -> Iterator[Callable[[], float]]:
     """Gives a clock that runs while Numba compiles kernels, or loads them from its cache."""
     timer = event.TimingListener()

@@ -9,9 +9,11 @@ from marl.learners.off_policy import OffPolicyLearner
 from marl.learners.on_policy import OnPolicyLearner
 from marl.learners.targets import greedy_value, td_target
 from marl.networks.custom import Network
+from marl.networks.head import normal
 from marl.networks.layers import MLP, Sharing
 from marl.networks.normaliser import Normaliser, ReturnScale
 from marl.networks.team import TeamEncoder
+from marl.ops.calls import on_host
 from marl.policies.actor import Actor, StochasticActor
 from marl.policies.afterstate import AfterstateNet
 from marl.policies.base import PolicyNet, PolicySetup
@@ -68,6 +70,8 @@ __all__ = [
     "Values",
     "greedy_value",
     "line",
+    "normal",
+    "on_host",
     "rule",
     "setting",
     "td_target",

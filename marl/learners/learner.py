@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from math import isfinite
 from typing import Any, ClassVar, TypeVar
 
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 
 from marl._utils.errors import DIVERGED, MarlError, RunError
 from marl.learners.saving import load_attributes, save_attributes
+from marl.networks.layers import agents_rows
 from marl.networks.normaliser import Normaliser
+from marl.ops.calls import on_host, unrecordable
 from marl.ops.optimizer import Optimizer, descend
 from marl.policies.base import EncoderPolicy, PolicyNet
 from marl.policies.player import Player
 from marl.replay.buffer import Replay
-from marl.replay.minibatch import Rewards
+from marl.replay.minibatch import Minibatch, Rewards
 from marl.settings.learners import CentralisedSettings, LearnerSettings, NetworkSettings
 from marl.settings.schedules import Schedule, rate
 from marl.spaces.inputs import Decision, Inputs
@@ -61,6 +64,7 @@ class Setup:
     players: Mapping[str, Player] = field(default_factory=dict)  # every group's, as in evaluation
     trained: Mapping[str, PolicyNet] = field(default_factory=dict)  # every learner's policies
     learners: Mapping[str, "Learner"] = field(default_factory=dict)  # whole once training begins
+    record: bool = True  # whether updates may be recorded and replayed
 
 
 class Learner(ABC):
@@ -106,6 +110,7 @@ class Learner(ABC):
         self._leading, self._following = list[Tensor](), list[Tensor]()  # their weights
         self._unsaved = {*vars(self), "_unsaved"} - {"policies"}
         self.rng, self.updates = setup.rng, 0
+        self.warmup_progress = 0.0  # the fraction of the budget that the warm-up took
         self.logged: dict[str, list[float]] = {}  # sum and count, since they were last read
 
     @abstractmethod
@@ -130,31 +135,57 @@ class Learner(ABC):
             self.check_shape("explore", key, extra, (*each, *np.shape(extra)[2:]))
         return decision
 
+    def shape_rewards(self, batch: Minibatch) -> Tensor:
+        """The rewards to learn from. It is given each transition once, before any return."""
+        return batch.rewards
+
+    @property
+    def shapes_rewards(self) -> bool:
+        return type(self).shape_rewards is not Learner.shape_rewards
+
+    def store_shaped(self, batch: Minibatch) -> None:
+        if len(batch.rows):
+            rewards = self.shape_rewards(batch)
+            self.check_shape("shape_rewards", "rewards", rewards, batch.weights.shape)
+            batch.store_rewards(rewards)
+
     @property
     def progress(self) -> float:
-        """The share of the budget that is used."""
-        return self.clock.progress
+        """The fraction that is used of the budget after the warm-up. Schedules follow it."""
+        before = self.warmup_progress
+        return max(self.clock.progress - before, 0) / (1 - before) if before < 1 else 0.0
 
     def rate(self, schedule: Schedule) -> float:
         """The present value of a setting that may change over the budget."""
         return rate(schedule, self.progress)
 
     def make_optimizer(
-        self, *modules: nn.Module | nn.Parameter, lr: Schedule | None = None
+        self,
+        *modules: nn.Module | nn.Parameter,
+        lr: Schedule | None = None,
+        agent: int | None = None,
     ) -> tuple[Optimizer, Optimizer]:
-        """What `minimize` needs to train `modules`. Encoders among them follow `encoder_lr`."""
+        """What `minimize` needs to train `modules`. Encoders among them follow `encoder_lr`.
+
+        With `agent`, an index in the group, it moves only the weights that are that agent's own.
+        """
         s, policies = self.settings, self.policies.values()
         encoders = [policy.encoder for policy in policies if isinstance(policy, EncoderPolicy)]
         encoding = {id(p) for encoder in encoders for p in encoder.parameters()}
-        holders = (m if isinstance(m, nn.Module) else nn.ParameterList([m]) for m in modules)
-        parameters = list(nn.ModuleList(holders).to(self.device).parameters())
+        holders = [m if isinstance(m, nn.Module) else nn.ParameterList([m]) for m in modules]
+        parameters, rows = list(nn.ModuleList(holders).to(self.device).parameters()), {}
+        group = next((m for m in modules if isinstance(m, PolicyNet)), self.policy).group
+        if agent is not None and group.size > 1:
+            if s.share_weights:
+                raise MarlError("one agent can be updated alone only with share_weights=false")
+            for holder in holders:
+                rows |= agents_rows(holder, agent, group.size)
+            parameters = list(rows)
 
         def part(of_encoders: bool, own: Schedule | None) -> Optimizer:
-            schedule = s.lr if own is None else own
+            schedule = partial(self.rate, s.lr if own is None else own)
             these = [p for p in parameters if (id(p) in encoding) == of_encoders]
-            return Optimizer(
-                these, lambda: self.rate(schedule), s.optimizer, s.weight_decay, s.grad_clip
-            )
+            return Optimizer(these, schedule, s.optimizer, s.weight_decay, s.grad_clip, rows)
 
         return part(True, getattr(s, "encoder_lr", None)), part(False, lr)
 
@@ -163,6 +194,7 @@ class Learner(ABC):
         self.check_shape("update", name, loss, ())
         self.log(name, loss)
         if isinstance(optimizer, torch.optim.Optimizer):
+            unrecordable("it uses torch.optim in place of make_optimizer")
             optimizer.zero_grad()
             loss.backward(inputs=[p for group in optimizer.param_groups for p in group["params"]])
             optimizer.step()
@@ -171,8 +203,13 @@ class Learner(ABC):
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Adds `value` to the mean that becomes the column `name/GROUP` of the metrics."""
-        number = value.item() if isinstance(value, Tensor) else float(value)
-        if not isfinite(number):
+        if isinstance(value, Tensor):
+            on_host(partial(self._log, name), [value.detach()])
+        else:
+            on_host(partial(self._log, name, value))
+
+    def _log(self, name: str, value: Tensor | float) -> None:
+        if not isfinite(number := float(value)):
             raise RunError(
                 f"the {name.replace('_', ' ')} of {self.policy.group.name!r} is not finite "
                 f"at update {self.updates}: {DIVERGED}"
@@ -225,5 +262,8 @@ class Explorer(Player):
         self.learner, self.policy = learner, policy
 
     def act(self, inputs: Inputs) -> Decision:
+        clock = self.learner.clock
+        if clock.steps < max(clock.warmup, clock.practice):
+            self.learner.warmup_progress = clock.progress
         with torch.no_grad():
             return self.learner.act(self.policy, inputs)

@@ -12,7 +12,8 @@ from marl.learners.learner import Learner, Optimizers, Setup
 from marl.learners.pretraining import Pretraining
 from marl.ops.losses import LOSSES
 from marl.policies.base import PolicyNet
-from marl.replay.minibatch import Minibatch, Reader
+from marl.replay.links import NONE
+from marl.replay.minibatch import Minibatch, Reader, by_next_row
 from marl.replay.sampling import PrioritySampler, Sampler
 from marl.settings.learners import LearnerSettings, OffPolicySettings
 from marl.settings.schedules import line
@@ -52,13 +53,16 @@ class OffPolicyLearner(Learner):
         """One update, on a minibatch from the replay."""
 
     def train(self) -> None:
-        self.sampler.add_priorities()
-        clock = self.clock
+        s, clock = self.settings, self.clock
+        if self.shapes_rewards:
+            self.store_shaped(self._just_closed())
+        if s.prioritized:
+            self.sampler.add_priorities(self.rate(self.priority_beta))
         before, now = (
-            int(max(steps - clock.warmup, 0) // self.settings.update_every)
+            int(max(steps - clock.warmup, 0) // s.update_every)
             for steps in (clock.steps_before, clock.steps)
         )
-        for _ in range(now - before):
+        for _ in range(now - before if now > before and self.sampler.ready() else 0):
             if clock.steps > clock.practice:
                 self.learn()
             else:
@@ -68,20 +72,26 @@ class OffPolicyLearner(Learner):
 
     def learn(self) -> None:
         """Draws a minibatch, updates on it, and moves the target networks."""
-        s = self.settings
-        batch = self.sampler.sample(
-            s.batch_size, s.n_step, self.rewards, self.rate(self.priority_beta)
-        )
-        if batch is None:
-            return
         if self.updates % CALIBRATE_EVERY == 0:
+            batch = self._sample()
             for policy in self.policies.values():
                 policy.calibrate(batch.of(policy).inputs)
         self.updates += 1
-        with np.errstate(all="ignore"):  # `log` reports an overflow, once
-            self.update(batch)
-        if self.updates % s.target_every == 0:
-            self.move_targets(s.tau)
+        self.update(self._sample())
+        if self.updates % self.settings.target_every == 0:
+            self.move_targets(self.settings.tau)
+
+    def _sample(self) -> Minibatch:
+        return self.sampler.sample(self.settings.batch_size, self.settings.n_step, self.rewards)
+
+    def _just_closed(self) -> Minibatch:
+        """The transitions that the latest step completed."""
+        replay, closed = self.replay, self.replay.closed[:, self.slots]
+        rows = np.unique(closed[closed != NONE]).astype(np.int64)
+        counted = rows == closed[rows % replay.worlds].T
+        places, *rest = by_next_row(replay, self.slots, rows, counted)
+        source = replay, self.sampler.reader, self.slots, self.rewards
+        return Minibatch.whole(*source, rows[places], *rest)
 
     def td_loss(self, values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Half the squared error, or Huber's loss, times `weights` and summed."""
@@ -100,7 +110,7 @@ class OffPolicyLearner(Learner):
         first, *rest = (self.td_loss(values, targets, batch.weights) for values in estimates)
         self.minimize("value_loss", sum(rest, first), optimizer)
         self.sampler.update_priorities(batch, estimates[0], targets)
-        self.log("mean_q", estimates[0].detach().cpu().numpy()[batch.counted].mean())
+        self.log("mean_q", (estimates[0].detach() * batch.weights).sum())
 
     def act(self, policy: PolicyNet, inputs: Inputs) -> Decision:
         """Random play during the warm-up, and then `explore` with ε-greedy on top."""

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,13 +55,14 @@ class OnPolicyLearner(Learner):
         rollout = Rollout(self.replay, Reader.of(self.policy), self.slots, self.window)
         # The first rollout, and any in the warm-up, only show the scale of the observations.
         if self.calibrated and self.clock.steps > self.clock.warmup:
+            if self.shapes_rewards:
+                self.store_shaped(rollout.whole(self.rewards))
             with torch.no_grad():
                 rollout.estimate(self._checked_value, s.minibatches, self.rewards, s.gae_lambda)
             for _ in range(s.epochs):
                 for batch in rollout.minibatches(s.minibatches, self.rng):
                     self.updates += 1
-                    with np.errstate(all="ignore"):  # `log` reports an overflow, once
-                        self.update(batch)
+                    self.update(batch)
         # Doing this last keeps the policy that is updated equal to the one that acted.
         if sample := next(rollout.minibatches(s.minibatches, self.rng), None):
             self.calibrated = True

@@ -33,9 +33,9 @@ class Pretraining:
 
     def update(self) -> None:
         policy = self.policy
-        batch = self.sampler.sample(self.learner.settings.batch_size, 1, Rewards(gamma=0.0))
-        if batch is None:
+        if not self.sampler.ready():
             return
+        batch = self.sampler.sample(self.learner.settings.batch_size, 1, Rewards(gamma=0.0))
         now = batch.inputs
         policy.calibrate(now)
         self.normaliser.calibrate(

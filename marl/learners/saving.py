@@ -1,7 +1,9 @@
 """Saves an object's attributes as a tree of arrays and JSON, without their being listed."""
 
+import inspect
 from collections import deque
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from marl._utils.errors import caution
 
 SCALARS = (bool, int, float, str, type(None))
 UNSAVED = {"$unsaved": True}
+REBUILT = ("marl", "marl_envs", "gymnasium")  # packages whose other objects hold no state of a run
 
 
 def save_attributes(owner: object, skipped: Collection[str]) -> dict[str, Any]:
-    seen: set[int] = set()
+    seen = {id(owner)}
 
     def saved(value: Any, name: str) -> Any:
         if isinstance(value, np.generic):
@@ -39,14 +42,23 @@ def save_attributes(owner: object, skipped: Collection[str]) -> dict[str, Any]:
         if isinstance(value, list | tuple | deque):
             items = {str(index): saved(item, name) for index, item in enumerate(value)}
             return {"$tuple" if isinstance(value, tuple) else "$list": items}
-        if not callable(value) and not type(value).__module__.startswith(("marl", "gymnasium")):
-            caution(
-                f"{type(owner).__name__}.{name} is left out of checkpoints: "
-                f"give {type(value).__name__} the methods state_dict and load_state_dict"
-            )
+        is_code = inspect.isroutine(value) or isinstance(value, type | partial)
+        if is_code or _package(value) in REBUILT or id(value) in seen:
+            return UNSAVED
+        if _package(value) == _package(owner) and hasattr(value, "__dict__"):
+            seen.add(id(value))
+            return {"$object": saved(vars(value), name)}
+        caution(
+            f"{type(owner).__name__}.{name} is left out of checkpoints: "
+            f"give {type(value).__name__} the methods state_dict and load_state_dict"
+        )
         return UNSAVED
 
     return {name: saved(x, name) for name, x in vars(owner).items() if name not in skipped}
+
+
+def _package(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def load_attributes(owner: object, state: dict[str, Any]) -> None:
@@ -68,6 +80,12 @@ def _loaded(current: Any, saved: Any) -> Any:
         return current
     match saved:
         case {"$unsaved": _}:
+            return current
+        case {"$object": attributes}:
+            if current is None:
+                caution("an object that its learner did not make in __init__ cannot be restored")
+            else:
+                vars(current).update(_loaded(vars(current), attributes))
             return current
         case {"$tensor": array}:
             if isinstance(current, Tensor) and current.shape == array.shape:

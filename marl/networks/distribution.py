@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from marl.networks.head import Head
+from marl.networks.head import Head, normal
 
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 1.0
 START = 1.1  # an output of 0 gives a deviation of 0.6
@@ -97,5 +97,5 @@ class Distribution:
 
     def _draw(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """A draw from the Gaussian, and the standard normal one behind it."""
-        z = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32)).to(self.mean.device)
+        z = normal(rng, self.mean.shape, self.mean.device)
         return self.mean + self.log_std.exp() * z, z

@@ -5,13 +5,23 @@ dimension. A critic reads a *vector* of the same layout: one-hot choices, then v
 A *unit* action, as the replay stores it, has an index for each choice instead.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from marl.ops.calls import on_host
 from marl.spaces.actions import ActionCodec
 
 ILLEGAL = -1e9  # finite, since a finished agent's mask is empty and -inf would give NaN
+
+
+def normal(rng: np.random.Generator, shape: Sequence[int], device: torch.device) -> Tensor:
+    """Standard normal draws from `rng`, made in a way that a recorded update can repeat."""
+    draws = torch.empty(shape, dtype=torch.float32)
+    on_host(lambda out: rng.standard_normal(dtype=np.float32, out=out.numpy()), writes=[draws])
+    return draws.to(device)
 
 
 class Head:
@@ -34,10 +44,16 @@ class Head:
         """`output` with noise on its logits, so that their maximum is a draw from the softmax."""
         if not self.options:
             return output
-        noise = np.zeros(output.shape, np.float32)
-        draws = rng.standard_exponential((*output.shape[:-1], self.options), np.float32)
-        noise[..., : self.options] = -np.log(draws + 1e-20)
-        return output + torch.from_numpy(noise).to(output.device)
+
+        def draw(out: Tensor) -> None:
+            draws = rng.standard_exponential(out.shape, np.float32)
+            np.log(draws + 1e-20, out=out.numpy())
+
+        logs = torch.empty(*output.shape[:-1], self.options, dtype=torch.float32)
+        on_host(draw, writes=[logs])
+        if rest := output.shape[-1] - self.options:
+            logs = torch.cat([logs, logs.new_zeros(*logs.shape[:-1], rest)], -1)
+        return output - logs.to(output.device)
 
     def greedy(self, output: Tensor, masks: Tensor | None) -> Tensor:
         """The best legal unit action."""

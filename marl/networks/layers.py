@@ -28,6 +28,25 @@ def parameter(*shape: int, inputs: int, gain: float = 1.0) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
+def agents_rows(module: nn.Module, agent: int, agents: int) -> dict[Tensor, slice]:
+    """The weights of `module` that serve one agent alone, each with its part of the first axis."""
+    if isinstance(module, nn.ModuleList) and not all(map(_is_ours, module)):  # one for each agent
+        own = module[agent].parameters() if len(module) == agents else ()
+        return dict.fromkeys(own, slice(None))
+    found: dict[Tensor, slice] = {}
+    for weight in module.parameters(recurse=False):
+        if getattr(module, "groups", len(weight)) == agents:  # a convolution has groups
+            size = len(weight) // agents
+            found[weight] = slice(agent * size, (agent + 1) * size)
+    for child in module.children():
+        found |= agents_rows(child, agent, agents)
+    return found
+
+
+def _is_ours(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("marl.")
+
+
 class Linear(nn.Module):
     """A dense layer."""
 
@@ -62,14 +81,14 @@ class MLP(nn.Module):
         self.bias = parameter(biases, 1, hidden[0], inputs=inputs)
         layers = [Linear(stack, *pair) for pair in pairwise(hidden)]
         self.layers = nn.ModuleList([*layers, Linear(stack, hidden[-1], outputs, gain=0.1)])
-        self._weights: list[Tensor] = list(self.parameters())  # listing them anew is slow
 
     def forward(self, x: Tensor, context: Tensor | None = None, frozen: bool = False) -> Tensor:
         """`[agent, batch, in]` to `[agent, batch, out]`. `context` adds to the first layer.
 
         If `frozen`, gradients pass through it, and none is computed for its weights.
         """
-        weights = [weight.detach() for weight in self._weights] if frozen else self._weights
+        weights = [part for layer in (self, *self.layers) for part in (layer.weight, layer.bias)]
+        weights = [weight.detach() for weight in weights] if frozen else weights
         if not self.layer_norm:
             return mlp(x, context, *weights)
         x = mlp(x, context, *weights[:2])

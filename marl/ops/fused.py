@@ -12,14 +12,12 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from marl_envs.batch import Array
-
 _wanted = ContextVar("fused", default=True)
-Gradients = Sequence[Array | None]
+Gradients = Sequence[Tensor | None]
+NOTHING = torch.zeros(1, 0, 0, dtype=torch.float32, device="cpu")  # a kernel's None
 
 
 @contextmanager
@@ -42,7 +40,7 @@ def _tiles_work() -> bool:
     try:
         from marl.ops.mlp import mlp
 
-        ones = np.ones((1, 2, 2), np.float32)
+        ones = NOTHING.new_ones(1, 2, 2)
         mlp.result(ones, None, ones, None)
     except Exception as error:
         warnings.warn(f"training will be slower, on torch alone: {error!r:.200}", stacklevel=1)
@@ -51,20 +49,20 @@ def _tiles_work() -> bool:
 
 
 class Operation:
-    """Its arguments are tensors, or None. `forward` and `backward` get them as arrays."""
+    """Its arguments are tensors, or None. `forward` and `backward` get them contiguous."""
 
     def definition(self, *tensors: Any) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, *arrays: Any) -> tuple[Array, Any]:
+    def forward(self, *tensors: Any) -> tuple[Tensor, Any]:
         """The result, and whatever `backward` will need."""
         raise NotImplementedError
 
-    def result(self, *arrays: Any) -> Array:
+    def result(self, *tensors: Any) -> Tensor:
         """The result alone, where no gradient is wanted."""
-        return self.forward(*arrays)[0]
+        return self.forward(*tensors)[0]
 
-    def backward(self, saved: Any, grad: Array, wanted: Sequence[bool]) -> Gradients:
+    def backward(self, saved: Any, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
         """The gradient of each argument that is `wanted`, from the gradient of the result."""
         raise NotImplementedError
 
@@ -74,8 +72,8 @@ class Operation:
     def __call__(self, *tensors: Any) -> Tensor:
         if not (_wanted.get() and self.suits(*tensors) and can_fuse(tensors[0])):
             return self.definition(*tensors)
-        if not torch.is_grad_enabled():
-            return torch.from_numpy(self.result(*map(_array, tensors)))
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors if x is not None)):
+            return self.result(*map(_dense, tensors))
         result: Tensor = _Fused.apply(self, *tensors)  # type: ignore[no-untyped-call]
         return result
 
@@ -83,26 +81,25 @@ class Operation:
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *tensors: Tensor | None) -> Tensor:
-        result, ctx.saved = operation.forward(*map(_array, tensors))
-        ctx.operation, ctx.tensors = operation, tensors
-        return torch.from_numpy(result)
+        result, ctx.saved = operation.forward(*map(_dense, tensors))
+        ctx.operation = operation
+        ctx.save_for_backward(*tensors)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = ctx.needs_input_grad[1:]
+        # Reading them makes torch refuse any that has been edited in place since.
+        wanted, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
         if torch.is_grad_enabled():  # the gradient is to be differentiated in turn
             # Views, or an argument that was computed from another would be counted in both.
-            views: list[Any] = [None if x is None else x.view_as(x) for x in ctx.tensors]
+            views: list[Any] = [None if x is None else x.view_as(x) for x in tensors]
             sources = [x for x, needed in zip(views, wanted, strict=True) if needed]
             result = ctx.operation.definition(*views)
-            found = iter(torch.autograd.grad(result, sources, grads, create_graph=True))
-            return None, *(next(found) if needed else None for needed in wanted)
-        arrays = ctx.operation.backward(ctx.saved, _array(grads[0]), wanted)
-        return None, *(
-            torch.from_numpy(array) if needed else None
-            for array, needed in zip(arrays, wanted, strict=True)
-        )
+            each = iter(torch.autograd.grad(result, sources, grads, create_graph=True))
+            return None, *(next(each) if needed else None for needed in wanted)
+        found = ctx.operation.backward(ctx.saved, grads[0].contiguous(), wanted)
+        return None, *(x if needed else None for x, needed in zip(found, wanted, strict=True))
 
 
-def _array(tensor: Tensor | None) -> Array | None:
-    return None if tensor is None else tensor.contiguous().numpy()
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()

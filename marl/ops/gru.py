@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl.ops.calls import Task
 from marl.ops.fused import Gradients, Operation
 from marl.ops.tiles import aligned, multiply, transposed
 from marl_envs.batch import Array
@@ -47,14 +48,19 @@ class UnrolledGRU(Operation):
     def suits(self, drive: Tensor, weight: Tensor, state: Tensor, *_: Tensor) -> bool:
         return drive.shape[1] * drive.shape[2] > 1 and not state.requires_grad
 
-    def forward(
-        self, drive: Array, weight: Array, state: Array, acting: Array, fresh: Array
-    ) -> tuple[Array, Any]:
-        states, before, gates = _forward(drive, weight, state, acting, fresh)
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, Any]:
+        drive, weight, _, acting, fresh = tensors
+        # The gates are r, z, n and n's product.
+        states, before, gates = (
+            drive.new_empty(*acting.shape, count * weight.shape[1]) for count in (1, 1, 4)
+        )
+        _forward(tensors, (states, before, gates))
         return states, (weight, before, gates, acting, fresh)
 
-    def backward(self, saved: Any, grad: Array, wanted: Sequence[bool]) -> Gradients:
-        return *_backward(grad, self.burn_in, *saved), None, None, None
+    def backward(self, saved: Any, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
+        found = grad.new_zeros(*grad.shape[:3], 3 * grad.shape[3]), torch.zeros_like(saved[0])
+        _backward((grad, self.burn_in, *saved), found)
+        return *found, None, None, None
 
 
 @kernel
@@ -67,14 +73,20 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@kernel
+@Task
 def _forward(
-    drive: Array, weight: Array, state: Array, acting: Array, fresh: Array
-) -> tuple[Array, Array, Array]:
+    part: int,
+    parts: int,
+    drive: Array,
+    weight: Array,
+    state: Array,
+    acting: Array,
+    fresh: Array,
+    states: Array,
+    before: Array,
+    gates: Array,
+) -> None:
     (agents, length, count), size = acting.shape, weight.shape[1]
-    states = np.empty((agents, length, count, size), np.float32)
-    before = np.empty_like(states)
-    gates = np.empty((agents, length, count, 4 * size), np.float32)  # r, z, n and n's product
     product = aligned(1, count, 3 * size)[0]
     none = product[:0]
     for agent in range(agents):
@@ -96,11 +108,12 @@ def _forward(
                 moves, out = np.float32(acting[agent, time, row]), states[agent, time, row]
                 for i in range(size):
                     out[i] = h[row, i] + moves * (ONE - z[i]) * (n[i] - h[row, i])
-    return states, before, gates
 
 
-@kernel
+@Task
 def _backward(
+    part: int,
+    parts: int,
     grad: Array,
     burn_in: int,
     weight: Array,
@@ -108,11 +121,11 @@ def _backward(
     gates: Array,
     acting: Array,
     fresh: Array,
-) -> tuple[Array, Array]:
-    """The gradients of the drive, and of the weights."""
+    of_drive: Array,
+    of_weight: Array,
+) -> None:
     (agents, length, count), size = acting.shape, weight.shape[1]
-    of_drive = np.zeros((agents, length, count, 3 * size), np.float32)
-    of_weight, of_product = np.zeros_like(weight), aligned(1, count, 3 * size)[0]
+    of_product = aligned(1, count, 3 * size)[0]
     for agent in range(agents):
         back, carried = transposed(weight[agent % len(weight)]), np.zeros((count, size), np.float32)
         none, total = carried[:0], of_weight[agent % len(weight)]
@@ -140,4 +153,3 @@ def _backward(
             for row in range(count):
                 if fresh[agent, time, row]:
                     carried[row] = 0
-    return of_drive, of_weight

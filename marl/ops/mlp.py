@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from marl.ops.fused import Gradients, Operation
-from marl.ops.threads import board, in_parts, parts_for, share
+from marl.ops.calls import Task
+from marl.ops.fused import NOTHING, Gradients, Operation
+from marl.ops.threads import parts_for, share
 from marl.ops.tiles import aligned, multiply, transpose
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
@@ -20,7 +21,6 @@ WIDEST = 512  # outputs; wider layers outgrow the cache, and go to BLAS
 DEEPEST = 4  # layers in one call. Fewer are padded, so that one compiled form serves every depth
 BLOCK = 64  # rows at a time
 LEAST_WORK = 200_000  # multiplications that are worth a thread
-NOTHING = np.zeros((1, 0, 0), np.float32)
 Layers = tuple[Array, ...]  # weight, bias, weight, bias, ...
 
 
@@ -46,41 +46,59 @@ class _MLP(Operation):
     def suits(self, x: Tensor, context: Tensor | None, *layers: Any) -> bool:
         # A single row gains nothing, and playing a saved policy should not wait for a compiler.
         worthwhile = x.shape[1] > 1 and max([w.shape[2] for w in layers[::2]]) <= WIDEST
-        return worthwhile and _shapes_fit(x, context, *layers[:2])
+        return worthwhile and _fit(x, context, layers)
 
-    def result(self, *arrays: Any) -> Array:
-        return self.forward(*arrays, keep=False)[0]
+    def result(self, *tensors: Any) -> Tensor:
+        return self.forward(*tensors, keep=False)[0]
 
-    def forward(self, *arrays: Any, keep: bool = True) -> tuple[Array, Any]:
-        x, context, *given = [NOTHING if array is None else array for array in arrays]
+    def forward(self, *tensors: Any, keep: bool = True) -> tuple[Tensor, Any]:
+        x, context, *given = [NOTHING if tensor is None else tensor for tensor in tensors]
         layers, depth = (*given, *[NOTHING] * (2 * DEEPEST - len(given))), len(given) // 2
-        y, hidden, parts = _forward(board(), x, context, layers, depth, keep)
-        return y, (x, hidden, layers, depth, parts)
+        shapes, rows = [weight.shape for weight in given[::2]], x.shape[1]
+        agents = max(tensor.shape[0] for tensor in (x, context, *given))
+        parts = parts_for(agents * rows * sum(shape[1] * shape[2] for shape in shapes), LEAST_WORK)
+        units = sum(shape[2] for shape in shapes[:-1])
+        hidden = x.new_empty(units * (agents * rows if keep else parts * BLOCK))
+        y = x.new_empty(agents, rows, shapes[-1][2])
+        _forward((x, context, layers, depth, keep), (hidden, y), parts)
+        return y, ((x, hidden, layers, depth), parts)
 
-    def backward(self, saved: Any, grad: Array, wanted: Sequence[bool]) -> Gradients:
-        trained, layers, end = any(wanted[2:]), saved[2], 0
-        deep = len(wanted) > 4  # in a lone layer, the context's gradient is the output's
-        arguments: Any = *saved, grad, wanted[0], wanted[1] and deep, trained
-        of_x, of_context, flat = _backward(board(), *arguments)
-        found: list[Array | None] = [of_x, of_context if deep else grad]
-        for array in layers[: len(wanted) - 2]:
-            start, end = end, end + array.size
-            found.append(flat[start:end].reshape(array.shape) if trained else None)
-        return found  # autograd sums the first two over the agents, if one input served them all
+    def backward(self, saved: Any, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
+        (x, _, layers, depth), parts = saved
+        (agents, rows, _), sizes = grad.shape, [tensor.numel() for tensor in layers]
+        of_x = x.new_empty(agents, rows if wanted[0] else 0, x.shape[2])
+        # In a lone layer, the context's gradient is the output's.
+        of_context = x.new_empty(agents, rows if wanted[1] and depth > 1 else 0, layers[0].shape[2])
+        trained = any(wanted[2:])
+        sums = x.new_empty(parts, -(-sum(sizes) // 16) * 16 if trained else 0)
+        _backward((*saved[0], grad), (of_x, of_context, sums), parts)
+        # Autograd sums these two over the agents, if one input served them all.
+        found = [of_x, of_context if depth > 1 else grad]
+        if not trained:
+            return found + [None] * 2 * depth
+        if parts > 1:
+            _add_parts((), (sums,), parts)
+        flat = sums[0, : sum(sizes)].split_with_sizes(sizes)
+        return found + [flat[i].view_as(layers[i]) for i in range(2 * depth)]
 
 
 mlp = _MLP()
 
 
-def _shapes_fit(x: Tensor, context: Tensor | None, weight: Tensor, bias: Tensor | None) -> bool:
-    """Kernels check no bounds. Any other shapes go to torch, which broadcasts or refuses them."""
-    given, (stack, inputs, outputs) = x.shape, weight.shape
-    if len(given) != 3 or given[2] != inputs:
+def _fit(x: Tensor, context: Tensor | None, layers: Sequence[Any]) -> bool:
+    """Kernels check no bounds. Anything else goes to torch, which broadcasts or refuses it."""
+    given = [tensor for tensor in (x, context, *layers) if tensor is not None]
+    if any(tensor.ndim != 3 or tensor.dtype is not x.dtype for tensor in given):
         return False
-    if context is not None and context.shape[1:] != (given[1], outputs):
+    width = x.shape[2]
+    for weight, bias in zip(layers[::2], layers[1::2], strict=True):
+        _, inputs, outputs = weight.shape
+        if inputs != width or (bias is not None and bias.shape[1:] != (1, outputs)):
+            return False
+        width = outputs
+    if context is not None and context.shape[1:] != (x.shape[1], layers[0].shape[2]):
         return False
-    stacks = {term.shape[0] for term in (context, bias) if term is not None}
-    return len((stacks | {given[0], stack}) - {1}) <= 1
+    return len({tensor.shape[0] for tensor in given} - {1}) <= 1
 
 
 @kernel
@@ -97,30 +115,15 @@ def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
-@kernel
+@Task
 def _forward(
-    board: Array, x: Array, context: Array, layers: Layers, depth: int, keep: bool
-) -> tuple[Array, Array, int]:
-    """The output, the hidden layers' if they are to be kept, and the number of parts."""
-    agents, rows, work = max(len(x), len(context)), x.shape[1], 0
-    for array in layers:
-        agents, work = max(agents, len(array)), work + array.shape[1] * array.shape[2]
-    parts = parts_for(board, agents * rows * work, LEAST_WORK)
-    y = aligned(agents, rows, layers[2 * depth - 2].shape[2])
-    hidden = aligned(1, agents * rows if keep else parts * BLOCK, _units(layers, depth - 1)).ravel()
-    _forward_rows(board, parts, (x, context, layers, depth, keep, hidden, y))
-    return y, hidden, parts
-
-
-@in_parts
-def _forward_rows(
     part: int,
     parts: int,
     x: Array,
     context: Array,
     layers: Layers,
     depth: int,
-    keep: bool,
+    keep: int,
     hidden: Array,
     y: Array,
 ) -> None:
@@ -140,35 +143,8 @@ def _forward_rows(
                 given, extra, place = out, b[:0], place + out.size
 
 
-@kernel
+@Task
 def _backward(
-    board: Array,
-    x: Array,
-    hidden: Array,
-    layers: Layers,
-    depth: int,
-    parts: int,
-    grad: Array,
-    for_x: bool,
-    for_context: bool,
-    for_layers: bool,
-) -> tuple[Array, Array, Array]:
-    """The gradients of `x`, the context, and the layers end to end. Unwanted ones are empty."""
-    (agents, rows, _), size = grad.shape, 0
-    for array in layers:
-        size += array.size
-    of_x = aligned(agents, rows * for_x, x.shape[2])
-    of_context = aligned(agents, rows * for_context, layers[0].shape[2])
-    sums = aligned(1, parts, (size + 15) // 16 * 16 * for_layers)[0]
-    _backward_rows(board, parts, (x, hidden, layers, depth, grad, of_x, of_context, sums))
-    total = sums[0]
-    for part in range(1, parts):
-        _add(total, sums[part])
-    return of_x, of_context, total
-
-
-@in_parts
-def _backward_rows(
     part: int,
     parts: int,
     x: Array,
@@ -218,10 +194,15 @@ def _backward_rows(
                     above = below
 
 
-@kernel
-def _add(total: Array, values: Array) -> None:
-    for i in range(len(values)):
-        total[i] += values[i]
+@Task
+def _add_parts(part: int, parts: int, sums: Array) -> None:
+    """Adds the other rows of `sums` to the first."""
+    first, last = share(sums.shape[1], part, parts)
+    total = sums[0][first:last]
+    for other in range(1, parts):
+        values = sums[other][first:last]
+        for i in range(len(total)):
+            total[i] += values[i]
 
 
 @kernel

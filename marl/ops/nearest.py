@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl.ops.calls import Task
 from marl.ops.fused import Operation
 from marl.ops.rowwise import CLIP, standardise
-from marl.ops.threads import board, in_parts, parts_for
+from marl.ops.threads import parts_for
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
@@ -65,13 +66,15 @@ class Nearest(Operation):
         return torch.cat([chosen, centre[:, None]], 1), flags
 
     def suits(self, x: Tensor, *_: Tensor) -> bool:
-        return not x.requires_grad and x.numel() > 16 * x.shape[-1]
+        # A saved policy that plays one world should not wait for a compiler.
+        return not x.requires_grad and x.shape[1 if x.ndim > 2 else 0] > 1
 
-    def forward(self, x: Array, mean: Array, scale: Array) -> tuple[Array, Any]:
-        rows = x.reshape(-1, x.shape[-1])
-        found = np.empty((len(rows), self.kept + 1, len(mean) + 3), np.float32)
-        _nearest(board(), rows, *self.own, *self.others, self.mix, mean, scale, found)
-        return found.reshape(*x.shape[:-1], -1), None
+    def forward(self, x: Tensor, mean: Tensor, scale: Tensor) -> tuple[Tensor, Any]:
+        rows = x.view(-1, x.shape[-1])
+        found = x.new_empty(len(rows), self.kept + 1, len(mean) + 3)
+        reads = rows, self.own, self.others, self.mix, mean, scale
+        _nearest(reads, (found,), parts_for(len(rows), BLOCK))
+        return found.view(*x.shape[:-1], -1), None
 
 
 def _read(rows: Tensor, columns: Columns) -> tuple[Tensor, Tensor]:
@@ -135,15 +138,8 @@ def _select(rows: Array, own: Columns, mix: Array, values: Array, chosen: Array)
                 chosen[rank, column, row] = values[np.uint64(picks[row]), column, row]
 
 
-@kernel
-def _nearest(board: Array, rows: Array, *rest: Array) -> None:
-    """It takes the `Columns` field by field, since Numba is slow to be handed a named tuple."""
-    own, others = Columns(*rest[:4]), Columns(*rest[4:8])
-    _nearest_rows(board, parts_for(board, len(rows), BLOCK), (rows, own, others, *rest[8:]))
-
-
-@in_parts
-def _nearest_rows(
+@Task
+def _nearest(
     part: int,
     parts: int,
     rows: Array,

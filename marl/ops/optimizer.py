@@ -4,23 +4,27 @@ These networks are so small that `torch.optim` spends longer visiting their tens
 changing them. The tests hold this to its results.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from marl.ops.adam import AdamStep, adam_change, add_adam_change
+from marl.ops.adam import KEPT, OBSERVING, adam_change, adam_step
+from marl.ops.calls import on_host
 from marl.ops.fused import can_fuse
-from marl.ops.soap import SoapLayer, as_matrices
+from marl.ops.soap import OBSERVE_EVERY, REFRESH_EVERY, SoapLayer, as_matrices
 
 BETAS = {"adam": (0.9, 0.999), "soap": (0.9, 0.99), "rmsprop": (0.0, 0.99)}
 EPSILON = 1e-8
 
 
 class Optimizer:
-    """Trains those of `parameters` that require a gradient, at the rate that `lr()` gives."""
+    """Trains those of `parameters` that require a gradient, at the rate that `lr()` gives.
+
+    Of a parameter that is in `rows`, it changes only that slice of the first axis.
+    """
 
     def __init__(
         self,
@@ -29,46 +33,70 @@ class Optimizer:
         kind: str = "adam",
         weight_decay: float = 0.0,
         grad_clip: float | None = None,
+        rows: Mapping[Tensor, slice] | None = None,
     ) -> None:
         self.parameters = [p for p in parameters if p.requires_grad]
         self.lr, self.betas, self.steps = lr, BETAS[kind], 0
-        self.weight_decay, self.grad_clip = weight_decay, grad_clip
-        sizes = [p.numel() for p in self.parameters]
-        like = self.parameters[0] if sizes else torch.zeros(0)
+        self.weight_decay, self.grad_clip, self._rows = weight_decay, grad_clip, rows
+        for p in self.parameters:
+            p.data = p.data.contiguous()
+        self._weights = self._own([p.data for p in self.parameters])
+        sizes = [weight.numel() for weight in self._weights]
+        like = self._weights[0] if sizes else torch.zeros(0)
         self.mean, self.square = like.new_zeros(sum(sizes)), like.new_zeros(sum(sizes))
+        self._numbers = torch.zeros(OBSERVING + 1, dtype=like.dtype)
+        self._filled = self._numbers.numpy()
 
         # Each parameter's weights, mean and square go to SOAP as matrices, or to Adam flat.
         self._soap: dict[int, SoapLayer] = {}
-        self._adam: dict[int, list[Tensor]] = {}
-        for index, (p, end) in enumerate(zip(self.parameters, accumulate(sizes), strict=True)):
-            p.data = p.data.contiguous()
-            flat = [p.data.view(-1), *(x[end - p.numel() : end] for x in (self.mean, self.square))]
-            if kind == "soap" and (matrices := as_matrices(p.data)) is not None:
+        self._adam: dict[int, tuple[Tensor, ...]] = {}
+        for index, (weight, end) in enumerate(zip(self._weights, accumulate(sizes), strict=True)):
+            flat = weight.view(-1), *(x[end - sizes[index] : end] for x in (self.mean, self.square))
+            if kind == "soap" and (matrices := as_matrices(weight)) is not None:
                 self._soap[index] = SoapLayer(*(x.view_as(matrices) for x in flat))
             else:
                 self._adam[index] = flat
-        self._arrays = {i: [x.numpy() for x in xs] for i, xs in self._adam.items() if like.is_cpu}
+        self._state = [self._numbers, *self.state_dict()["arrays"].values()]
 
     def step(self, grads: Sequence[Tensor]) -> None:
         """Follows `grads`, one for each of `parameters`."""
-        self.steps += 1
-        lr, (beta1, beta2) = self.lr(), self.betas
+        grads = self._own([grad.contiguous() for grad in grads])
         if self.grad_clip:
-            norm = torch.stack(torch._foreach_norm(list(grads))).norm()
-            grads = torch._foreach_mul(list(grads), (self.grad_clip / (norm + 1e-6)).clamp(max=1))
-        if self.weight_decay:
-            torch._foreach_mul_([p.data for p in self.parameters], 1 - lr * self.weight_decay)
-        unbias = (1 - beta2**self.steps) ** 0.5 if beta1 else 1.0
-        step = AdamStep(beta1, beta2, EPSILON * unbias, lr * unbias / (1 - beta1**self.steps))
-
+            norm = torch.stack(torch._foreach_norm(grads)).norm()
+            factor = (self.grad_clip / (norm + 1e-6)).clamp(max=1)
+            grads = [grad * factor for grad in grads]
+        on_host(self._prepare, [grads[index] for index in self._soap], self._state)
+        numbers, compiled = self._numbers.to(self.mean.device), can_fuse(self.mean)
+        for weight in self._weights if self.weight_decay else ():
+            weight *= numbers[KEPT]
         for index, layer in self._soap.items():
-            layer.step(grads[index].contiguous(), self.steps, step)
-        if can_fuse(self.mean):
-            for index, (weight, mean, square) in self._arrays.items():
-                add_adam_change(weight, grads[index].numpy().ravel(), mean, square, *step)
-        else:
-            for index, (weights, means, squares) in self._adam.items():
-                weights += adam_change(grads[index].flatten(), means, squares, step)
+            layer.step(grads[index], numbers)
+        for index, (weight, *averages) in self._adam.items():
+            if compiled:
+                adam_step((grads[index].view(-1), numbers), (weight, *averages))
+            else:
+                weight += adam_change(grads[index].view(-1), *averages, numbers)
+        # Torch then refuses a gradient through a pass that was made with the old weights.
+        torch.autograd.graph.increment_version(self.parameters)
+
+    def _own(self, tensors: list[Tensor]) -> list[Tensor]:
+        if not (rows := self._rows):
+            return tensors
+        return [x[rows.get(p, ...)] for p, x in zip(self.parameters, tensors, strict=True)]
+
+    def _prepare(self, *grads: Tensor) -> None:
+        """What differs from one step to the next. It is given the gradients of SOAP's layers."""
+        self.steps = steps = self.steps + 1
+        lr, (beta1, beta2) = self.lr(), self.betas
+        observing, refreshing = steps % OBSERVE_EVERY == 1, steps % REFRESH_EVERY == 1
+        for layer, grad in zip(self._soap.values(), grads, strict=False) if observing else ():
+            if refreshing or not layer.compiled:
+                layer.observe(grad)
+            if refreshing:
+                layer.refresh()
+        unbias = (1 - beta2**steps) ** 0.5 if beta1 else 1.0
+        adam = 1 - beta1, 1 - beta2, EPSILON * unbias, lr * unbias / (1 - beta1**steps)
+        self._filled[:] = *adam, 1 - lr * self.weight_decay, observing and not refreshing
 
     def state_dict(self) -> dict[str, Any]:
         arrays = {"mean": self.mean, "square": self.square}

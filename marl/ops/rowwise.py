@@ -1,20 +1,21 @@
 """Operations that treat each row of a batch alone."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.fused import Gradients, Operation, can_fuse
-from marl.ops.threads import board, in_parts, parts_for, share
-from marl.ops.tiles import aligned
+from marl.ops.calls import Task
+from marl.ops.fused import Gradients, Operation
+from marl.ops.threads import parts_for, share
 from marl_envs.batch import Array
-from marl_envs.compiled import kernel
 
 CLIP = 10.0  # standard deviations
 LEAST_VALUES = 8192  # that are worth a thread
+LEAST_ROWS = 128  # The time goes to waiting for memory, so even short rows are worth sharing.
 
 
 class _SumOfOthers(Operation):
@@ -23,11 +24,16 @@ class _SumOfOthers(Operation):
     def definition(self, x: Tensor) -> Tensor:
         return x.sum(0) - x
 
-    def forward(self, x: Array) -> tuple[Array, Any]:
-        return _sum_of_others(board(), x), None
+    def suits(self, x: Tensor) -> bool:
+        return x.ndim == 3
 
-    def backward(self, saved: Any, grad: Array, wanted: Sequence[bool]) -> Gradients:
-        return [_sum_of_others(board(), grad)]  # it is its own transpose
+    def forward(self, x: Tensor) -> tuple[Tensor, Any]:
+        found = torch.empty_like(x)
+        _sum_of_others((x,), (found,), parts_for(x.numel(), LEAST_VALUES))
+        return found, None
+
+    def backward(self, saved: Any, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [self.result(grad)]  # it is its own transpose
 
 
 class _Standardise(Operation):
@@ -37,34 +43,34 @@ class _Standardise(Operation):
         return torch.clamp((x - mean) * scale, -CLIP, CLIP)
 
     def suits(self, x: Tensor, mean: Tensor, scale: Tensor) -> bool:
-        return not x.requires_grad and x.numel() > 1024 and x.shape[-1] == mean.shape[0]
+        return not x.requires_grad and x.numel() > 256 and x.shape[-1:] == mean.shape
 
-    def forward(self, x: Array, mean: Array, scale: Array) -> tuple[Array, Any]:
-        rows = x.reshape(len(x) if x.ndim > 2 else 1, -1, len(mean))
-        return _standardise(board(), rows, mean, scale).reshape(x.shape), None
+    def forward(self, x: Tensor, mean: Tensor, scale: Tensor) -> tuple[Tensor, Any]:
+        rows = x.view(len(x) if x.ndim > 2 else 1, -1, len(mean))
+        found = torch.empty_like(rows)
+        _standardise((rows, mean, scale), (found,), parts_for(x.numel(), LEAST_VALUES))
+        return found.view_as(x), None
 
 
 sum_of_others, standardise = _SumOfOthers(), _Standardise()
 
 
-def gather(table: Tensor, index: Array) -> Tensor:
-    """`table[index]`, for a `[row, value]` table and an `[agent, ...]` index."""
-    if not (can_fuse(table) and index.size > 16):
-        found = table.index_select(0, torch.from_numpy(index.ravel()).to(table.device))
-        return found.view(*index.shape, -1)
-    rows = _gather(board(), table.numpy(), index.reshape(len(index), -1))
-    return torch.from_numpy(rows.reshape(*index.shape, -1))
-
-
-@kernel
-def _sum_of_others(board: Array, x: Array) -> Array:
-    found: Array = aligned(len(x), x.shape[1], x.shape[2])
-    _sum_rows(board, parts_for(board, x.size, LEAST_VALUES), (x, found))
+def gather(column: Tensor, rows: Tensor) -> Tensor:
+    """`[agent, batch, ...]` from a `[row, agent, ...]` column, at `rows` `[agent or 1, batch]`."""
+    (length, agents, *shape), batch = column.shape, rows.shape[1]
+    if not (column.is_cpu and column.numel() and batch):
+        seats = torch.arange(agents, device=column.device)[:, None]
+        return column[rows.to(column.device), seats]
+    found, size = column.new_empty(agents, batch, *shape), prod(shape)
+    table, out = column.view(length, agents, size), found.view(agents, batch, size)
+    if column.dtype is not torch.float32:  # one compiled form serves every other type
+        table, out = table.view(torch.uint8), out.view(torch.uint8)
+    _gather((table, rows.contiguous()), (out,), parts_for(agents * batch, LEAST_ROWS))
     return found
 
 
-@in_parts
-def _sum_rows(part: int, parts: int, x: Array, found: Array) -> None:
+@Task
+def _sum_of_others(part: int, parts: int, x: Array, found: Array) -> None:
     first, last = share(x.shape[1], part, parts)
     given, out, width = x.reshape(len(x), -1), found.reshape(len(x), -1), x.shape[2]
     for start in range(first * width, last * width, 1024):
@@ -79,18 +85,9 @@ def _sum_rows(part: int, parts: int, x: Array, found: Array) -> None:
                 rest[i] = total[i] - values[i]
 
 
-@kernel
-def _standardise(board: Array, x: Array, mean: Array, scale: Array) -> Array:
-    found, parts = np.empty_like(x), parts_for(board, x.size, LEAST_VALUES)
-    _standardise_rows(board, parts, (x, mean, scale, np.float32(CLIP), found))
-    return found
-
-
-@in_parts
-def _standardise_rows(
-    part: int, parts: int, x: Array, mean: Array, scale: Array, limit: float, found: Array
-) -> None:
-    first, last = share(x.shape[1], part, parts)
+@Task
+def _standardise(part: int, parts: int, x: Array, mean: Array, scale: Array, found: Array) -> None:
+    (first, last), limit = share(x.shape[1], part, parts), np.float32(CLIP)
     for agent in range(len(x)):
         rows, out = x[agent][first:last], found[agent][first:last]
         for row in range(len(rows)):
@@ -98,19 +95,11 @@ def _standardise_rows(
                 out[row, i] = min(max((rows[row, i] - mean[i]) * scale[i], -limit), limit)
 
 
-@kernel
-def _gather(board: Array, table: Array, index: Array) -> Array:
-    found = np.empty((*index.shape, table.shape[1]), np.float32)
-    # The time goes to waiting for memory, so that even short rows are worth sharing.
-    _gather_rows(board, parts_for(board, index.size, 128), (table, index, found))
-    return found
-
-
-@in_parts
-def _gather_rows(part: int, parts: int, table: Array, index: Array, found: Array) -> None:
-    first, last = share(index.shape[1], part, parts)
-    for row in range(np.uint64(first), np.uint64(last)):
-        for agent in range(len(index)):
-            source = np.uint64(index[agent, row])
-            for i in range(table.shape[1]):
-                found[agent, row, i] = table[source, i]
+@Task
+def _gather(part: int, parts: int, table: Array, rows: Array, found: Array) -> None:
+    first, last = share(found.shape[1], part, parts)
+    for place in range(np.uint64(first), np.uint64(last)):
+        for agent in range(len(found)):
+            source = np.uint64(rows[agent if len(rows) > 1 else 0, place])
+            for i in range(table.shape[2]):
+                found[agent, place, i] = table[source, agent, i]

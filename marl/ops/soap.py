@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.adam import AdamStep, adam_change, add_adam_change
-from marl.ops.fused import can_fuse
-from marl.ops.mlp import LEAST_WORK, NOTHING, WIDEST
-from marl.ops.threads import board, in_parts, parts_for, share
+from marl.ops.adam import OBSERVING, adam_change, add_adam_change
+from marl.ops.calls import Task
+from marl.ops.fused import NOTHING, can_fuse
+from marl.ops.mlp import LEAST_WORK, WIDEST
+from marl.ops.threads import parts_for, share
 from marl.ops.tiles import aligned, multiply, transposed
 from marl_envs.batch import Array
-from marl_envs.compiled import kernel
 
 LONGEST = 512  # a side longer than this is left in its own basis
 OBSERVE_EVERY, REFRESH_EVERY = 4, 40  # updates
@@ -40,31 +40,38 @@ class SoapLayer:
             if 1 < (size := weight.shape[axis]) <= LONGEST:
                 identity = torch.eye(size).to(weight).repeat(len(weight), 1, 1)
                 self.moments[axis], self.bases[axis] = identity * 0, identity
-        self._arrays = []
-        if weight.is_cpu and weight.shape[2] <= WIDEST:
-            self._arrays = [x.numpy() for x in (weight, mean, square)]
-            for pair in self.bases, self.moments:
-                self._arrays += [pair[axis].numpy() if axis in pair else NOTHING for axis in (1, 2)]
 
-    def step(self, grad: Tensor, number: int, step: AdamStep) -> None:
-        observing, refreshing = number % OBSERVE_EVERY == 1, number % REFRESH_EVERY == 1
-        if self._arrays and can_fuse(grad) and not refreshing:
-            matrices = grad.numpy().reshape(self._arrays[0].shape)
-            return _compiled_step(board(), matrices, observing, *step, *self._arrays)
-        grad = grad.view_as(self.weight)
-        for axis, moment in self.moments.items() if observing else ():
-            rows = grad if axis == 1 else grad.mT
+    @property
+    def compiled(self) -> bool:
+        return self.weight.shape[2] <= WIDEST and can_fuse(self.weight)
+
+    def observe(self, grad: Tensor) -> None:
+        """Adds to the moments. A compiled step does so itself, if its numbers say so."""
+        for axis, moment in self.moments.items():
+            rows = grad.view_as(self.weight).transpose(1, axis)
             moment.baddbmm_(rows, rows.mT, beta=DECAY)
-        if refreshing:
-            self._refresh()
-        change = adam_change(_rotated(grad, self.bases), self.mean, self.square, step)
-        self.weight += _rotated(change, {axis: basis.mT for axis, basis in self.bases.items()})
+
+    def step(self, grad: Tensor, numbers: Tensor) -> None:
+        grad, averages = grad.view_as(self.weight), (self.mean, self.square)
+        if not self.compiled:
+            change = adam_change(_rotated(grad, self.bases), *averages, numbers)
+            self.weight += _rotated(change, {axis: basis.mT for axis, basis in self.bases.items()})
+            return
+        left, right, *moments = (
+            pair.get(axis, NOTHING) for pair in (self.bases, self.moments) for axis in (1, 2)
+        )
+        # Threads share the rows of each product. The last needs every row of those before it.
+        parts = parts_for(grad.numel() * (left.shape[1] + right.shape[1]), LEAST_WORK // 2)
+        change = torch.empty_like(grad)
+        _observe((grad, numbers), tuple(moments), parts)
+        _rotated_change((grad, numbers, left, right), (*averages, change), parts)
+        _apply((change, left), (self.weight,), parts)
 
     def state_dict(self) -> dict[str, Tensor]:
         found = {"moments": self.moments, "axes": self.bases}
         return {f"{name}.{axis}": x for name, pair in found.items() for axis, x in pair.items()}
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         turns = {}
         for axis, moment in self.moments.items():
             basis = _eigenvectors(moment)
@@ -89,35 +96,9 @@ def _eigenvectors(moment: Tensor) -> Tensor:
     return vectors.to(moment.dtype)
 
 
-@kernel
-def _compiled_step(
-    board: Array,
-    grad: Array,
-    observing: bool,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    lr: float,
-    weight: Array,
-    mean: Array,
-    square: Array,
-    left: Array,
-    right: Array,
-    left_moment: Array,
-    right_moment: Array,
-) -> None:
-    """Threads share the rows of each product. The last one needs every row of those before it."""
-    parts = parts_for(board, grad.size * (left.shape[1] + right.shape[1]), LEAST_WORK // 2)
-    change, step = aligned(*grad.shape), (beta1, beta2, epsilon, lr)
-    if observing:
-        _observe(board, parts, (grad, left_moment, right_moment))
-    _rotated_change(board, parts, (grad, step, mean, square, left, right, change))
-    _apply(board, parts, (change, left, weight))
-
-
-@in_parts
-def _observe(part: int, parts: int, grad: Array, left: Array, right: Array) -> None:
-    for i in range(len(grad)):
+@Task
+def _observe(part: int, parts: int, grad: Array, numbers: Array, left: Array, right: Array) -> None:
+    for i in range(len(grad) if numbers[OBSERVING] else 0):
         for moments, g in ((left, transposed(grad[i])), (right, grad[i])):
             first, last = share(moments.shape[1], part, parts)
             rows = moments[i % len(moments)][first:last]
@@ -127,16 +108,16 @@ def _observe(part: int, parts: int, grad: Array, left: Array, right: Array) -> N
             multiply(g.T[first:last], g, rows, g[:0], rows, g[:0], -np.inf)
 
 
-@in_parts
+@Task
 def _rotated_change(
     part: int,
     parts: int,
     grad: Array,
-    step: tuple[float, ...],
-    mean: Array,
-    square: Array,
+    numbers: Array,
     left: Array,
     right: Array,
+    mean: Array,
+    square: Array,
     change: Array,
 ) -> None:
     """Adam's change in both bases, and then back out of the right one."""
@@ -154,12 +135,12 @@ def _rotated_change(
         flat, averages = found.ravel(), (mean[i][first:last].ravel(), square[i][first:last].ravel())
         for k in range(len(flat)):
             flat[k] = 0
-        add_adam_change(flat, g.ravel(), *averages, *step)
+        add_adam_change(g.ravel(), numbers, flat, *averages)
         if right.size:
             multiply(found, transposed(right[i]), out, none, none, none, -np.inf)
 
 
-@in_parts
+@Task
 def _apply(part: int, parts: int, change: Array, left: Array, weight: Array) -> None:
     first, last = share(weight.shape[1], part, parts)
     for i in range(len(weight)):

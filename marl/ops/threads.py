@@ -1,4 +1,4 @@
-"""Splits a kernel among threads.
+"""Runs a table of kernel calls in compiled code, and splits each call among threads.
 
 A part takes tens of microseconds, which is about what it takes to wake a thread. Helpers therefore
 wait by spinning, in compiled code and without the GIL. The caller does every part that no helper
@@ -22,11 +22,13 @@ from marl.ops.tiles import instruction
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
+# An entry of a table is int64: its length, the kernel's address, the parts, then the arguments.
+LENGTH, ADDRESS, PARTS = range(3)
+MOST_WORDS = 192  # Every kernel is handed this many. As in C, it ignores those that it lacks.
 # The threads talk through a board of int64. What is spun on has a cache line to itself.
-UNTAKEN, TASK, ARGUMENTS, PARTS = range(4)
-FINISHED, FAILED, THREADS, SPLIT, BOARD_SIZE = 16, 17, 32, 33, 48
+UNTAKEN, ENTRY, FINISHED, FAILED, HELPED, SPLIT, BOARD_SIZE = 0, 1, 16, 17, 32, 48, 64
 SPINS = 100_000  # a few milliseconds, after which an idle helper sleeps
-PARTS_AT_A_TIME = 256  # between a helper's looks at the machine's load
+PARTS_AT_A_TIME = 1024  # between a helper's looks at the machine's load
 WINDOW = 0.1  # seconds over which that load is measured
 FIRST_REST, LONGEST_REST = 0.2, 8.0  # seconds that a helper leaves a busy machine alone
 
@@ -35,8 +37,7 @@ class Helpers:
     """The threads that help the one which calls a kernel."""
 
     def __init__(self, threads: int) -> None:
-        self.board = np.zeros(BOARD_SIZE, np.int64)
-        self.board[THREADS] = threads
+        self.board, self.threads = np.zeros(BOARD_SIZE, np.int64), threads
         self.wanted, self.closed = Event(), Event()
         self._spinning: set[int] = set()
         self._threads = [
@@ -76,29 +77,28 @@ _helpers = ContextVar("helpers", default=Helpers(1))  # noqa: B039 (a lone threa
 
 
 @contextmanager
-def kernel_threads(count: int) -> Iterator[None]:
+def kernel_threads(count: int) -> Iterator[Helpers]:
     """Within this, the fused operations that this thread calls use `count` threads."""
     helpers, before = Helpers(count), _helpers.get()
     _helpers.set(helpers)
     try:
-        yield
+        yield helpers
     finally:
         _helpers.set(before)
         helpers.close()
 
 
-def board() -> Array:
-    """What a kernel needs to split its work. It wakes the helpers, if any work was split."""
+def parts_for(work: int, least: int) -> int:
+    """One part for each thread, unless a part would then hold less work than `least`."""
+    return max(min(_helpers.get().threads, work // least), 1)
+
+
+def run_table(table: Array) -> None:
+    """Makes the calls of `table`, in order. It ends in `MOST_WORDS` zeros."""
     helpers = _helpers.get()
     if not helpers.wanted.is_set() and helpers.board[SPLIT]:
         helpers.wanted.set()
-    return helpers.board
-
-
-@kernel
-def parts_for(board: Array, work: int, least: int) -> int:
-    """One part for each thread, unless a part would then hold less work than `least`."""
-    return int(max(min(board[THREADS], work // least), 1))
+    _run(helpers.board, table)
 
 
 @kernel
@@ -108,50 +108,21 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
     return tiles * part // parts * 8, min(tiles * (part + 1) // parts * 8, count)
 
 
-def in_parts(function: Callable[..., None]) -> Callable[[Array, int, tuple[Any, ...]], None]:
-    """Turns `function(part, parts, *arguments)` into `(board, parts, arguments)`, for kernels."""
-    compiled: Any = kernel(function)
-
-    def typed(typing: Any, board: Any, parts: Any, arguments: Any) -> Any:
-        def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            stored = cgutils.alloca_once_value(builder, values[2])
-            # A task is a function of numbers alone, so that a helper can call any of them.
-            task = ir.Function(
-                builder.module, _task_type(context), builder.module.get_unique_name("task")
-            )
-            task.linkage = "internal"
-            inner = ir.IRBuilder(task.append_basic_block())
-            part, count, address = context.call_conv.get_arguments(task)
-            given = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, stored.type)))
-            _call(
-                context,
-                inner,
-                compiled,
-                (types.intp, types.intp, *arguments),
-                [part, count, *given],
-            )
-            context.call_conv.return_native_none(inner)
-            addresses = [builder.ptrtoint(x, cgutils.intp_t) for x in (task, stored)]
-            _call(context, builder, _run, (board, *[types.intp] * 3), [*values[:2], *addresses])
-
-        return types.void(board, types.intp, arguments), write
-
-    return instruction(typed)
-
-
 @kernel
-def _run(board: Array, parts: int, task: int, arguments: int) -> None:
-    if parts > 1:
-        board[TASK], board[ARGUMENTS], board[FINISHED], board[FAILED] = task, arguments, 0, 0
-        board[PARTS], board[SPLIT] = parts, 1
-        _add(board, UNTAKEN, parts - 1)
-    failed = _do(task, 0, parts, arguments)
-    if parts > 1:
-        while _load(board, FINISHED) < parts - 1:
-            _take_part(board)
-        failed |= board[FAILED]
-    if failed:
-        raise MemoryError("a kernel could not allocate its arrays")
+def _run(board: Array, table: Array) -> None:
+    while table[LENGTH]:
+        entry, parts = np.int64(table.ctypes.data), table[PARTS]
+        if parts > 1:
+            board[ENTRY], board[FINISHED], board[FAILED], board[SPLIT] = entry, 0, 0, 1
+            _add(board, UNTAKEN, parts - 1)
+        failed = _do(entry, 0)
+        if parts > 1:
+            while _load(board, FINISHED) < parts - 1:
+                _take_part(board)
+            failed |= board[FAILED]
+        if failed:
+            raise RuntimeError("a kernel ran out of memory, or an index was out of bounds")
+        table = table[table[LENGTH] :]
 
 
 @kernel
@@ -162,6 +133,7 @@ def _serve(board: Array, most: int) -> bool:
         while not _take_part(board):
             if (spins := spins + 1) > SPINS:
                 return False
+        board[HELPED] += 1
     return True
 
 
@@ -171,20 +143,10 @@ def _take_part(board: Array) -> bool:
     if not (part and _swap(board, UNTAKEN, part, part - 1)):
         _pause()
         return False
-    if _do(board[TASK], part, board[PARTS], board[ARGUMENTS]):
+    if _do(board[ENTRY], part):
         board[FAILED] = 1
     _add(board, FINISHED, 1)
     return True
-
-
-def _task_type(context: Any) -> Any:
-    return context.call_conv.get_function_type(types.void, [types.intp] * 3)
-
-
-def _call(context: Any, builder: Any, function: Any, kinds: tuple[Any, ...], values: Any) -> None:
-    callee = types.Dispatcher(function)
-    signature = context.typing_context.resolve_function_type(callee, kinds, {})
-    context.get_function(callee, signature)(builder, values)
 
 
 def _atomic(result: Any, write: Callable[..., Any]) -> Any:
@@ -212,15 +174,21 @@ _swap = _atomic(
 
 
 @instruction
-def _do(_: Any, task: Any, part: Any, parts: Any, arguments: Any) -> Any:
-    """Calls a task, and gives whether it raised an error."""
+def _do(_: Any, entry: Any, part: Any) -> Any:
+    """Does one part of the entry at an address, and gives whether it raised an error."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        function = builder.inttoptr(values[0], _task_type(context).as_pointer())
-        call = context.call_conv.call_function
-        return call(builder, function, types.void, [types.intp] * 3, values[1:])[0].is_error
+        word, calls = cgutils.intp_t, context.call_conv
+        start = builder.inttoptr(values[0], word.as_pointer())
+        address, *words = (
+            builder.load(builder.gep(start, [word(i)])) for i in range(ADDRESS, MOST_WORDS)
+        )
+        kinds = [types.intp] * (1 + len(words))
+        callee = builder.inttoptr(address, calls.get_function_type(types.void, kinds).as_pointer())
+        status, _ = calls.call_function(builder, callee, types.void, kinds, [values[1], *words])
+        return status.is_error
 
-    return types.boolean(*[types.intp] * 4), write
+    return types.boolean(types.intp, types.intp), write
 
 
 @instruction

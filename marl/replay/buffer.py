@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl.ops.calls import unrecordable
 from marl.ops.rowwise import gather
 from marl.replay import links
 from marl.replay.candidates import CandidateRing
 from marl.spaces.actions import ActionCodec
-from marl.spaces.inputs import Inputs, Sequences, widen
+from marl.spaces.inputs import Candidates, Inputs, Sequences, widen
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Actions, Array, Batch, Group, Step
 
 CPU = torch.device("cpu")
+SEQUENCES = "a recurrent network's sequences differ in length from one batch to the next"
 SLICE_BYTES = 1 << 24
 SPARE_MOVES = 1.5  # trained play may have more legal moves than the random play that was surveyed
 
@@ -38,6 +40,8 @@ class Contents:
     def columns(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
         """The shape and type of each column of one row."""
         found: dict[str, Any] = {"state": ((self.state,), np.dtype(np.float32))}
+        for key in self.info:
+            found[f"info.{key}"] = (len(batch.agents) + len(self.teams),), np.dtype(np.float32)
         for group in batch.groups:
             name, action_codec = group.name, ActionCodec(group.action_space)
             found[f"actions.{name}"] = (group.size, action_codec.size), np.dtype(np.float32)
@@ -97,8 +101,10 @@ class Replay:
             if group.name in contents.afterstates
             for width, moves in [contents.afterstates[group.name]]
         }
+        self.rewards, self.flags = map(torch.from_numpy, (self.links.reward, self.links.flags))
         self.written = 0  # batched steps
         self.oldest = 0  # the serial of the oldest rows whose afterstates are all still held
+        self.extent = np.zeros(2, np.int64)  # `oldest` and `filled`, for kernels
 
     @property
     def filled(self) -> int:
@@ -143,6 +149,8 @@ class Replay:
             flags = list(map(np.hstack, zip(flags, self._of_teams(step, *flags), strict=True)))
         if self.contents.teams or self.contents.payers:
             rewards = rewards @ self._payers
+        for key in self.contents.info:
+            self._add_info(self.columns[f"info.{key}"], step.info[key], rows)
         self.closed = links.write(
             self.links, start, self.written, rewards, step.done, self._decay, *flags
         )
@@ -156,6 +164,7 @@ class Replay:
                 self.oldest % self.length * self.worlds
             ):
                 self.oldest += 1
+        self.extent[:] = self.oldest, self.filled
 
     def slots_of(self, groups: Sequence[Group]) -> slice:
         """The slot of the team that `groups` form, if they do, or else those of the one group."""
@@ -164,42 +173,53 @@ class Replay:
                 return slice(index, index + 1)
         return groups[0].slots
 
-    def inputs(self, group: Group, rows: Array, acting: Array, history: int) -> Inputs:
+    def inputs(self, group: Group, rows: Tensor, acting: Tensor, history: int) -> Inputs:
         """What `group` saw on `rows`, where `acting` is `[batch, slot]`."""
-        name, acting = group.name, np.ascontiguousarray(acting[:, group.slots].T)
-        cells, depth = links.recall(
-            self.links, rows, group.slots.start, group.size, max(history, 1)
-        )
-        observed = name in self.contents.observed
-        seen = self.read(f"observations.{name}", cells) if observed else torch.empty(0)
-        inputs = Inputs(
-            widen(seen, self.obs_codec[name]) if observed else seen,
-            self.tensor(depth),
-            self.tensor(acting),
-        )
+        name, acting = group.name, acting[:, group.slots].T.contiguous()
+        depth, past = rows.new_ones(acting.shape), rows[None]
+        if history > 1:
+            past = rows.new_empty(*acting.shape, history)
+            links.recall((self.links, rows, group.slots.start), (past, depth))
+        seen = torch.empty(0)
+        if name in self.contents.observed:
+            seen = gather(self.columns[f"observations.{name}"], past.flatten(1)).to(self.device)
+            seen = widen(seen.unflatten(1, (len(rows), max(history, 1))), self.obs_codec[name])
+        inputs = Inputs(seen, depth.to(self.device), acting.to(self.device))
         if f"masks.{name}" in self.columns:
-            inputs.masks = self.read(f"masks.{name}", cells[..., -1])
+            inputs.masks = self.read(f"masks.{name}", rows)
         if f"state.{name}" in self.columns:
-            inputs.state = self.read(f"state.{name}", cells[..., -1])
+            inputs.state = self.read(f"state.{name}", rows)
         if name in self.rings:
-            inputs.candidates = self.rings[name].gather(rows, acting, self.device)
+            inputs.candidates = self.candidates(group, rows, acting)
         return inputs
 
+    def candidates(
+        self, group: Group, rows: Tensor, acting: Tensor, taken: Tensor | None = None
+    ) -> Candidates:
+        """The afterstates of those `acting` on `rows`, or only those of the actions `taken`."""
+        unrecordable("the number of afterstates differs from one batch to the next")
+        chosen = None if taken is None else taken.cpu().numpy()
+        return self.rings[group.name].gather(
+            rows.numpy(), acting.cpu().numpy(), self.device, chosen
+        )
+
     def sequences(
-        self, group: Group, rows: Array, starts: Array, history: int, burn_in: int
+        self, group: Group, rows: Tensor, starts: Tensor, history: int, burn_in: int
     ) -> Sequences:
         """The steps from each of `starts` up to the matching one of `rows`, in the same world."""
-        firsts, which = np.unique(starts, return_inverse=True)
-        times = self.links.serial[rows] - self.links.serial[starts]
+        unrecordable(SEQUENCES)
+        firsts, which = np.unique(starts.numpy(), return_inverse=True)
+        times = self.links.serial[rows.numpy()] - self.links.serial[starts.numpy()]
         grid = (firsts + self.worlds * np.arange(times.max() + 1)[:, None]) % self.capacity
-        inputs = self.inputs(group, grid.ravel(), self.flagged(grid.ravel(), links.DUE), history)
+        steps = torch.from_numpy(grid.ravel())
+        inputs = self.inputs(group, steps, self.flagged(steps, links.DUE), history)
         fresh = self.links.previous[grid][..., group.slots] == links.NONE
         return Sequences(
             inputs,
-            self.by_agent("state", group, firsts),
+            self.read(f"state.{group.name}", torch.from_numpy(firsts)),
             inputs.acting.view(-1, *grid.shape),
-            self.tensor(np.ascontiguousarray(fresh.transpose(2, 0, 1))),
-            self.tensor(times * len(firsts) + which),
+            torch.from_numpy(np.ascontiguousarray(fresh.transpose(2, 0, 1))).to(self.device),
+            torch.from_numpy(times * len(firsts) + which).to(self.device),
             burn_in,
         )
 
@@ -208,22 +228,15 @@ class Replay:
         back = np.minimum(steps, self.links.serial[rows] - self.oldest)
         return np.asarray((rows - back * self.worlds) % self.capacity)
 
-    def flagged(self, rows: Array, flag: int) -> Array:
-        """Bool `[batch, slot]`."""
-        return np.asarray(self.links.flags.take(rows, axis=0) & flag > 0)
+    def flagged(self, rows: Tensor, flag: int) -> Tensor:
+        """Bool `[batch, slot]`. It stays on the CPU, as `rows` do."""
+        found = rows.new_empty(len(rows), self.flags.shape[1], dtype=torch.bool)
+        links.flagged((self.flags, rows, flag), (found,))
+        return found
 
-    def by_agent(self, kind: str, group: Group, rows: Array) -> Tensor:
-        """`[agent, batch, ...]` from one of a group's columns, such as its "actions"."""
-        column = self.columns[f"{kind}.{group.name}"]
-        found = column.index_select(0, torch.from_numpy(rows).to(self.storage))
-        return found.transpose(0, 1).contiguous().to(self.device)
-
-    def read(self, column: str, cells: Array) -> Tensor:
-        """`[*cells.shape, feature]` from a column flattened to `[cell, feature]`."""
-        return gather(self.columns[column].flatten(0, -2), cells).to(self.device)
-
-    def tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def read(self, column: str, rows: Tensor) -> Tensor:
+        """`[agent, batch, ...]` from a `[row, agent, ...]` column."""
+        return gather(self.columns[column], rows[None]).to(self.device)
 
     def abandon_episodes(self, worlds: Array | slice = slice(None)) -> None:
         """Forgets the open actions of worlds that have failed, or could not be restored."""
@@ -242,6 +255,7 @@ class Replay:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written, self.oldest = state["written"], state["oldest"]
+        self.extent[:] = self.oldest, self.filled
         for name, array in state["links"].items():
             getattr(self.links, name)[: len(array)] = array
         for name, array in state["columns"].items():
@@ -253,6 +267,14 @@ class Replay:
                 self.columns[name][start : start + len(rows)] = rows
         for name, ring in self.rings.items():
             ring.load_state_dict(state["rings"][name])
+
+    def _add_info(self, column: Tensor, values: Array, rows: slice) -> None:
+        """Like a reward, a value adds to the action that is open."""
+        values, opened = np.hstack([values, values @ self.members]), self.links.open
+        places = opened != links.NONE
+        cells = opened[places].astype(np.int64), places.nonzero()[1]
+        column[cells] += torch.from_numpy(values[places]).to(column)
+        column[rows] = 0
 
     def _allocate(self, key: str, like: Array) -> None:
         if key not in self.columns:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from marl.ops.calls import Task
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel, uniform
 
@@ -109,23 +110,26 @@ def closed_actions(links: Links, row: int, first: int, count: int, oldest: int) 
     return found
 
 
-@kernel
+@Task
 def follow(
+    part: int,
+    parts: int,
     links: Links,
     rows: Array,
     first: int,
-    count: int,
-    stream: Array,
     steps: int,
-    gamma: float,
-    scale: float,
-    shift: float,
-) -> tuple[Array, Array, Array]:
-    """For each row: an agent drawn from those that acted, the next row that it fixes, and
-    `[3, agent, batch]` holding each agent's weight, n-step return and discount to that row.
+    terms: Array,
+    stream: Array,
+    drawn: Array,
+    nexts: Array,
+    found: Array,
+) -> None:
+    """For each row: an agent `drawn` from those that acted, and the next row that it fixes.
+
+    `found` `[3, agent, batch]` gets each agent's weight, n-step return and discount to that row.
     """
-    drawn, nexts = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    found = np.zeros((3, count, len(rows)), np.float32)
+    gamma, scale, shift, count, counted = terms[0], terms[1], terms[2], found.shape[1], 0
+    found[:] = 0
     for index, row in enumerate(rows):
         skip, slot = (
             int(uniform(stream, 0) * closed_actions(links, row, first, count, 0)),
@@ -147,34 +151,39 @@ def follow(
             at, total, discount = row, 0.0, 1.0
             for _ in range(steps):
                 after = links.following[at, first + seat]
-                if after == NONE or links.serial[after] > links.serial[end]:
+                if after == NONE or (after != end and links.serial[after] > links.serial[end]):
                     break
                 total += discount * (links.reward[at, first + seat] * scale + shift)
                 last = links.flags[at, first + seat] & TERMINAL
                 at, discount = after, 0.0 if last else discount * gamma
                 if last or at == end:
-                    found[0, seat, index] = 1
+                    found[0, seat, index], counted = 1, counted + 1
                     found[1, seat, index] = total
                     found[2, seat, index] = discount
                     break
-    return drawn, nexts, found
+    for weights in found[0]:
+        for index in range(len(rows)):
+            weights[index] /= counted
 
 
-@kernel
-def recall(links: Links, rows: Array, first: int, count: int, length: int) -> tuple[Array, Array]:
-    """The cells `[agent, batch, time]` of a `[row * count + agent]` column that end at `rows`
-    and go back over each agent's decisions, and how many of them are real.
-    """
-    cells = np.empty((count, len(rows), length), np.int64)
-    depth = np.ones((count, len(rows)), np.int64)
-    for seat in range(count):
-        for index, row in enumerate(rows):
-            at = row
-            cells[seat, index, length - 1] = at * count + seat
-            for time in range(length - 2, -1, -1):
+@Task
+def recall(
+    part: int, parts: int, links: Links, rows: Array, first: int, found: Array, depth: Array
+) -> None:
+    """The rows `[agent, batch, time]` of each agent's decisions up to `rows`; how many are real."""
+    for seat in range(len(found)):
+        for index, at in enumerate(rows):
+            found[seat, index, -1], depth[seat, index] = at, 1
+            for time in range(found.shape[2] - 2, -1, -1):
                 before = links.previous[at, first + seat]
                 if before != NONE and links.serial[before] < links.serial[at]:
                     at = before
                     depth[seat, index] += 1
-                cells[seat, index, time] = at * count + seat
-    return cells, depth
+                found[seat, index, time] = at
+
+
+@Task
+def flagged(part: int, parts: int, flags: Array, rows: Array, flag: int, found: Array) -> None:
+    for index, row in enumerate(rows):
+        for slot in range(flags.shape[1]):
+            found[index, slot] = flags[row, slot] & flag != 0

@@ -1,15 +1,22 @@
 """A minibatch: some rows of the joint replay, as the agents of one group saw them."""
 
 from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from marl._utils.errors import MarlError
+from marl.ops.rowwise import gather
 from marl.replay import links
 from marl.replay.buffer import Replay
 from marl.spaces.inputs import Candidates, Inputs
 from marl_envs.batch import Array, Group
+
+ABSENT: Any = None
 
 
 class Rewards(NamedTuple):
@@ -20,7 +27,8 @@ class Rewards(NamedTuple):
     shift: float = 0.0
 
 
-class Reader(NamedTuple):
+@dataclass(frozen=True)
+class Reader:
     """Whose steps are read, and how far back."""
 
     group: Group
@@ -31,32 +39,37 @@ class Reader(NamedTuple):
 
     @classmethod
     def of(cls, policy: Any) -> Self:
-        recurrent, team = policy.state_size > 0, getattr(policy, "team", ())
-        return cls(policy.group, policy.history, recurrent, policy.spec.burn_in, team)
+        return cls(policy.group, policy.history, policy.state_size > 0, policy.burn_in, policy.team)
 
 
+@dataclass(eq=False, repr=False)
 class Minibatch:
     """Tensors are `[agent, batch, ...]`. For a team, rewards and weights have one agent."""
 
+    replay: Replay
+    reader: Reader
+    slots: slice  # whose transitions these are
+    terms: Rewards
+    rows: Tensor  # [batch]
+    next_rows: Tensor
+    acting: Tensor  # bool [batch, slot]
     weights: Tensor
     """Multiply a loss by these and sum, to get its mean over the transitions that count."""
-    returns: Tensor
+    returns: Tensor = ABSENT
     """Off-policy, the discounted rewards up to `next_inputs`. On-policy, the λ-returns."""
-    discounts: Tensor
-    """Off-policy: the discount on the value of `next_inputs`, which is 0 after termination."""
-    advantages: Tensor
+    advantages: Tensor = ABSENT
     """On-policy: from generalised advantage estimation."""
+    starts: Tensor | None = None  # [batch]: where each row's sequence begins
 
-    counted: Array  # bool: where `weights` is above 0
-    next_rows: Array  # [batch]
-    next_acting: Array  # bool [batch, slot]: who must choose an action on `next_rows`
-
-    def __init__(
-        self, replay: Replay, reader: Reader, rows: Array, acting: Array, starts: Array | None
-    ) -> None:
-        """`acting` is bool `[batch, slot]`. `starts` is where each row's sequence begins."""
-        self.replay, self.reader, self.rows = replay, reader, rows
-        self.acting, self.starts = acting, starts
+    @classmethod
+    def whole(
+        cls, replay: Replay, reader: Reader, slots: slice, terms: Rewards, *parts: Array
+    ) -> Self:
+        """From `rows`, `next_rows`, and which agents count. It has no returns yet."""
+        rows, next_rows, counted = map(torch.from_numpy, parts)
+        weights = (counted / counted.count_nonzero().clamp(min=1)).to(replay.device)
+        acting = replay.flagged(rows, links.ACTED)
+        return cls(replay, reader, slots, terms, rows, next_rows, acting, weights)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -65,32 +78,69 @@ class Minibatch:
 
     @cached_property
     def next_inputs(self) -> Inputs:
-        """Off-policy: what they saw `n_step` decisions later, or at their end."""
+        """What they saw one decision later (off-policy, `n_step` later), or at their end."""
         return self._inputs(self.next_rows, self.next_acting)
+
+    @cached_property
+    def next_acting(self) -> Tensor:
+        """Bool `[batch, slot]`: who must choose an action on `next_rows`."""
+        return self.replay.flagged(self.next_rows, links.DUE)
+
+    @cached_property
+    def discounts(self) -> Tensor:
+        """The discount on the value of `next_inputs`, which is 0 after termination."""
+        ended = self.replay.flagged(self.rows, links.TERMINAL)[:, self.slots].T
+        return (self.terms.gamma * ~ended).to(self.replay.device)
+
+    @property
+    def rewards(self) -> Tensor:
+        """What `actions` earned up to the next decision, scaled and shifted for learning."""
+        earned = gather(self.replay.rewards, self.rows[None])[self.slots].to(self.replay.device)
+        return earned * self.terms.scale + self.terms.shift
+
+    def info(self, key: str) -> Tensor:
+        """A value of the agents' `info`, summed over the same steps as `rewards`."""
+        if key not in self.replay.contents.info:
+            raise MarlError(f"to read info {key!r}, return Needs(info=({key!r},)) from `needs`")
+        return self.replay.read(f"info.{key}", self.rows)[self.slots]
 
     @property
     def actions(self) -> Tensor:
         """`[agent, batch, size]`: an index for each discrete choice, then values in [-1, 1]."""
-        return self.replay.by_agent("actions", self.reader.group, self.rows)
+        return self.replay.read(f"actions.{self.reader.group.name}", self.rows)
 
     @property
     def afterstates(self) -> Candidates:
         """For an afterstate policy: the positions that `actions` led to."""
-        ring, taken = self.replay.rings[self.reader.group.name], self.actions.cpu().numpy()
-        return ring.gather(self.rows, self.counted, self.replay.device, taken)
+        return self.replay.candidates(self.reader.group, self.rows, self.counted, self.actions)
 
     def extra(self, name: str) -> Tensor:
         """What the learner stored under `name` when it chose `actions`."""
-        return self.replay.by_agent(f"extras.{name}", self.reader.group, self.rows)
+        return self.replay.read(f"extras.{name}.{self.reader.group.name}", self.rows)
+
+    @property
+    def counted(self) -> Tensor:
+        return self.weights > 0
 
     @property
     def state(self) -> Tensor:
         """The environment's global state, `[batch, feature]`, if the learner asked for it."""
-        return self.replay.read("state", self.rows)
+        return self._state(self.rows)
 
     @property
     def next_state(self) -> Tensor:
-        return self.replay.read("state", self.next_rows)
+        return self._state(self.next_rows)
+
+    def store_rewards(self, rewards: Tensor) -> None:
+        """Puts `rewards` in the place of those that count, in the replay."""
+        counted, earned = (
+            self.counted.cpu(),
+            (rewards.detach() - self.terms.shift) / self.terms.scale,
+        )
+        seats, places = counted.nonzero(as_tuple=True)
+        self.replay.rewards[self.rows[places], self.slots.start + seats] = earned.float().cpu()[
+            counted
+        ]
 
     def of(self, other: Any) -> Self:
         """The same steps, as another group's policy saw them."""
@@ -101,12 +151,33 @@ class Minibatch:
             vars(found).pop("next_inputs", None)
         return found
 
-    def _inputs(self, rows: Array, acting: Array) -> Inputs:
-        group, history, recurrent, burn_in, team = self.reader
-        inputs = self.replay.inputs(group, rows, acting, history)
-        if team:
-            alive = self.replay.flagged(rows, links.DUE | links.HOLDING)
-            inputs.team = {each.name: self.replay.inputs(each, rows, alive, 1) for each in team}
-        if recurrent and self.starts is not None:
-            inputs.sequences = self.replay.sequences(group, rows, self.starts, history, burn_in)
+    def _state(self, rows: Tensor) -> Tensor:
+        return gather(self.replay.columns["state"][:, None], rows[None])[0].to(self.replay.device)
+
+    def _inputs(self, rows: Tensor, acting: Tensor) -> Inputs:
+        replay, reader = self.replay, self.reader
+        inputs = replay.inputs(reader.group, rows, acting, reader.history)
+        if reader.team:
+            alive = replay.flagged(rows, links.DUE | links.HOLDING)
+            inputs.team = {each.name: replay.inputs(each, rows, alive, 1) for each in reader.team}
+        if reader.recurrent and self.starts is not None:
+            arguments = rows, self.starts, reader.history, reader.burn_in
+            inputs.sequences = replay.sequences(reader.group, *arguments)
         return inputs
+
+
+def by_next_row(
+    replay: Replay, slots: slice, rows: Array, counted: Array
+) -> tuple[Array, Array, Array]:
+    """Places among `rows`, their next rows, and who counts in each, as bool `[agent, place]`.
+
+    A row has a place for each next row that its `counted` agents have. Most have one.
+    """
+    after, found = replay.links.following[rows, slots].T, []
+    while counted.any() or not found:
+        next_rows = np.where(counted, after, links.NONE).max(0).astype(np.int64)
+        these, places = counted & (after == next_rows), np.flatnonzero(next_rows != links.NONE)
+        found.append((places, next_rows[places], these[:, places]))
+        counted = counted & ~these
+    places, next_rows, counted = (np.concatenate(x, -1) for x in zip(*found, strict=True))
+    return places, next_rows, counted

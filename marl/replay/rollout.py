@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from marl.replay import links
 from marl.replay.buffer import Replay
 from marl.replay.links import NONE, TERMINAL, USED, Links
-from marl.replay.minibatch import Minibatch, Reader, Rewards
+from marl.replay.minibatch import Minibatch, Reader, Rewards, by_next_row
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
+
+SIZES = 16  # from one power of two to the next. A minibatch is padded to one, so that shapes recur
 
 
 class Rollout:
@@ -25,50 +28,73 @@ class Rollout:
         self.rows, self.counted = _take(
             replay.links, slots.start, slots.stop - slots.start, replay.oldest, replay.written
         )
+        self._places, *self._transitions = by_next_row(replay, slots, self.rows, self.counted)
         self.advantages, self.returns = np.zeros((2, *self.counted.shape), np.float32)
+        self._terms = Rewards(1.0)
+
+    def whole(self, terms: Rewards) -> Minibatch:
+        """Every transition, in one batch."""
+        parts = self.rows[self._places], *self._transitions
+        return Minibatch.whole(self.replay, self.reader, self.slots, terms, *parts)
 
     def estimate(
-        self, value: Callable[[Minibatch], Tensor], parts: int, rewards: Rewards, lam: float
+        self, value: Callable[[Minibatch], Tensor], parts: int, terms: Rewards, lam: float
     ) -> None:
         """Fills in `advantages` and `returns`, asking for the values in that many `parts`."""
-        values = np.zeros_like(self.returns)
+        values, self._terms = np.zeros_like(self.returns), terms
         # A time limit finds every agent due, but on a turn each is valued with the others absent.
         present = links.ACTED if self.replay.turn_based else links.DUE
-        for index in self._divided(np.arange(len(self.rows)), parts, None):
-            values[:, index] = value(self._minibatch(index, present)).cpu().numpy()
+        for index, real in self._divided(self.rows, parts, None):
+            batch = self._minibatch(index, self.rows[index], self.counted[:, index], present)
+            values[:, index[:real]] = value(batch).cpu().numpy()[:, :real]
         self.advantages = gae(
-            self.replay.links, self.rows, self.slots.start, self.counted, values, *rewards, lam
+            self.replay.links, self.rows, self.slots.start, self.counted, values, *terms, lam
         )
         self.returns = self.advantages + values
 
     def minibatches(self, parts: int, rng: np.random.Generator) -> Iterator[Minibatch]:
         """One pass over the actions, in a random order."""
-        tensor = self.replay.tensor
-        for index in self._divided(np.flatnonzero(self.counted.any(0)), parts, rng):
-            batch = self._minibatch(index, links.ACTED)
-            batch.counted = self.counted.take(index, 1)
-            batch.weights = tensor(batch.counted / np.float32(np.count_nonzero(batch.counted)))
-            batch.returns = tensor(self.returns.take(index, 1))
-            batch.advantages = tensor(self.advantages.take(index, 1))
-            yield batch
+        next_rows, counted = self._transitions
+        for index, real in self._divided(self.rows[self._places], parts, rng):
+            these = counted.take(index, 1)
+            these[:, real:] = False
+            yield self._minibatch(self._places[index], next_rows[index], these, links.ACTED)
 
-    def _divided(self, index: Array, parts: int, rng: np.random.Generator | None) -> list[Array]:
-        replay, rows = self.replay, self.rows[index]
-        sequence = np.arange(len(rows))
+    def _divided(
+        self, rows: Array, parts: int, rng: np.random.Generator | None
+    ) -> Iterator[tuple[Array, int]]:
+        """Each part's places among `rows`, and how many come before its padding."""
+        replay, sequence = self.replay, np.arange(len(rows))
         if self.window > 1:
             keys = replay.links.serial[rows] // self.window * replay.worlds + rows % replay.worlds
             sequence = np.unique(keys, return_inverse=True)[1]
         count = sequence.max(initial=-1) + 1
         order = rng.permutation(count) if rng else np.arange(count)
         part = (order * parts // max(count, 1))[sequence]
-        return [found for number in range(parts) if len(found := index[part == number])]
+        found = [index for number in range(parts) if len(index := np.flatnonzero(part == number))]
+        longest = max(map(len, found), default=0)
+        unit = max((1 << longest.bit_length()) // (2 * SIZES), 1)
+        for index in found:
+            size = len(index) if self.window > 1 else -(-longest // unit) * unit
+            yield np.resize(index, size), len(index)
 
-    def _minibatch(self, index: Array, acting: int) -> Minibatch:
-        replay, rows, starts = self.replay, self.rows[index], None
+    def _minibatch(self, index: Array, next_rows: Array, counted: Array, present: int) -> Minibatch:
+        replay, rows, tensor = self.replay, self.rows[index], torch.from_numpy
+        weights = np.ascontiguousarray(counted) / np.float32(max(np.count_nonzero(counted), 1))
+        numbers = weights, self.returns.take(index, 1), self.advantages.take(index, 1)
+        steps = tensor(rows), tensor(next_rows), replay.flagged(tensor(rows), present)
+        batch = Minibatch(
+            replay,
+            self.reader,
+            self.slots,
+            self._terms,
+            *steps,
+            *(tensor(x).to(replay.device) for x in numbers),
+        )
         if self.window > 1:
             into_window = replay.links.serial[rows] % self.window
-            starts = replay.earlier(rows, into_window + self.reader.burn_in)
-        return Minibatch(replay, self.reader, rows, replay.flagged(rows, acting), starts)
+            batch.starts = tensor(replay.earlier(rows, into_window + self.reader.burn_in))
+        return batch
 
 
 @kernel

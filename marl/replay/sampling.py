@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from marl.ops.calls import Task, on_host, unrecordable
 from marl.replay import links
-from marl.replay.buffer import Replay
+from marl.replay.buffer import SEQUENCES, Replay
 from marl.replay.links import Links, closed_actions
 from marl.replay.minibatch import Minibatch, Reader, Rewards
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel, uniform
-
-MOST_MISSES = 100_000  # after this many in a row, the group has nothing to learn from yet
 
 
 class Sampler:
@@ -26,64 +26,76 @@ class Sampler:
     ) -> None:
         self.replay, self.reader, self.slots, self.window = replay, reader, slots, window
         self.seats = slots.start, slots.stop - slots.start
-        self.stream = np.array([seed], np.uint64)
+        self.stream = torch.from_numpy(np.array([seed], np.uint64))
+        self._members = torch.from_numpy(replay.members)
+        self._known = 0  # a row that it could draw, when it last looked
 
-    def sample(self, size: int, steps: int, rewards: Rewards, beta: float = 0) -> Minibatch | None:
-        """About `size` rows with returns over `steps` decisions, if there are any."""
-        replay, rows, starts = self.replay, np.empty(-(-size // self.window), np.int64), None
-        if not replay.filled or not self._draw(rows):
-            return None
-        importance = self._importance(rows, beta)
+    def ready(self) -> bool:
+        """Whether there is anything to draw."""
+        replay, book, row = self.replay, self.replay.links, self._known
+        if replay.filled and book.serial[row] >= replay.oldest:  # noqa: SIM102
+            if max(book.following[row, self.slots].tolist()) != links.NONE:
+                return True
+        closed = (book.following[: replay.filled, self.slots] != links.NONE).any(1)
+        serials = np.where(closed, book.serial[: replay.filled], -1)
+        self._known = int(serials.argmax()) if replay.filled else 0
+        return bool(serials.max(initial=-1) >= replay.oldest)
+
+    def sample(self, size: int, steps: int, terms: Rewards) -> Minibatch:
+        """About `size` rows with returns over `steps` decisions. It must be `ready`."""
+        replay, starts = self.replay, None
+        rows = torch.empty(-(-size // self.window), dtype=torch.int64)
+        importance = self._draw(rows)
         if self.window > 1:
-            starts = replay.earlier(rows, self.reader.burn_in)
-            rows, which = self._continued(rows)
-            starts, importance = starts[which], importance[which]
-        drawn, nexts, found = links.follow(
-            replay.links, rows, *self.seats, self.stream, steps, *rewards
-        )
-        counted = found[0] > 0
-        found[0] *= importance / np.count_nonzero(counted)
-        next_acting = replay.flagged(nexts, links.DUE)
+            rows, starts, which = self._continued(rows.numpy())
+            importance = None if importance is None else importance[which]
+        drawn, next_rows = torch.empty_like(rows), torch.empty_like(rows)
+        found = torch.empty(3, self.seats[1], len(rows), dtype=torch.float32)
+        reads = replay.links, rows, self.seats[0], steps, np.array(terms, float)
+        links.follow(reads, (self.stream, drawn, next_rows, found))
+        if importance is not None:
+            found[0] *= importance
+        weights, returns, discounts = found.to(replay.device)
+        acting = replay.flagged(rows, links.ACTED)
+        batch = Minibatch(replay, self.reader, self.slots, terms, rows, next_rows, acting, weights)
+        batch.returns, batch.discounts, batch.starts = returns, discounts, starts
         if replay.turn_based:  # a time limit finds every agent due, but one moves at a time
-            movers, team = drawn, self.slots.start - replay.agents
+            due, team = batch.next_acting, self.slots.start - replay.agents
             if team >= 0:
-                movers = (next_acting[:, : replay.agents] & replay.members[:, team]).argmax(1)
-            next_acting &= movers[:, None] == np.arange(next_acting.shape[1])
-        weights, returns, discounts = map(replay.tensor, found)
-        batch = Minibatch(replay, self.reader, rows, replay.flagged(rows, links.ACTED), starts)
-        batch.counted, batch.weights, batch.returns = counted, weights, returns
-        batch.next_rows, batch.next_acting, batch.discounts = nexts, next_acting, discounts
+                drawn = (due[:, : replay.agents] & self._members[:, team]).byte().argmax(1)
+            due &= drawn[:, None] == torch.arange(due.shape[1])
         return batch
 
-    def add_priorities(self) -> None:
-        """Gives a priority to the transitions that the latest step completed."""
+    def add_priorities(self, beta: float) -> None:
+        """Gives a priority to the transitions that the latest step completed.
+
+        `beta` is the exponent on the importance weights from now on.
+        """
 
     def update_priorities(self, batch: Minibatch, values: Tensor, targets: Tensor) -> None:
         """Sets the priorities of a minibatch from its temporal-difference errors."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"stream": self.stream}
+        return {"stream": self.stream.numpy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, array in self.state_dict().items():
             array[...] = state[name]
 
-    def _draw(self, rows: Array) -> bool:
-        replay = self.replay
-        return _draw_uniform(
-            replay.links, *self.seats, replay.oldest, replay.filled, self.stream, rows
-        )
+    def _draw(self, rows: Tensor) -> Tensor | None:
+        """Fills `rows`, and gives their importance weights if they have any."""
+        _draw_uniform((self.replay.links, *self.seats, self.replay.extent), (self.stream, rows))
+        return None
 
-    def _importance(self, rows: Array, beta: float) -> Array:
-        return np.ones(len(rows))
-
-    def _continued(self, firsts: Array) -> tuple[Array, Array]:
-        """The rows with a closed action in each window, and the window that each is in."""
+    def _continued(self, firsts: Array) -> list[Tensor]:
+        """The rows with a closed action in each window, their starts, and the window of each."""
+        unrecordable(SEQUENCES)
         replay, serial, later = self.replay, self.replay.links.serial, np.arange(self.window)
         rows = (firsts[:, None] + later * replay.worlds) % replay.capacity
         closed = (replay.links.following[rows][..., self.slots] != links.NONE).any(-1)
         kept = closed & (serial[rows] == serial[firsts, None] + later)
-        return rows[kept], kept.nonzero()[0]
+        starts, which = replay.earlier(firsts, self.reader.burn_in), kept.nonzero()[0]
+        return [torch.from_numpy(x) for x in (rows[kept], starts[which], which)]
 
 
 class PrioritySampler(Sampler):
@@ -91,7 +103,7 @@ class PrioritySampler(Sampler):
 
     def __init__(self, *arguments: Any, alpha: float, base: float) -> None:
         super().__init__(*arguments)
-        self.alpha, self.base = alpha, base
+        self.alpha, self.base, self.beta = alpha, base, 1.0
         self.tree = np.zeros(2 * self.replay.capacity)  # node i sums 2i and 2i + 1; rows are leaves
         self.highest = np.ones(1)
 
@@ -99,50 +111,62 @@ class PrioritySampler(Sampler):
     def priorities(self) -> Array:
         return self.tree[self.replay.capacity :]
 
-    def add_priorities(self) -> None:
-        rows = self.replay.closed[:, self.slots]
+    def add_priorities(self, beta: float) -> None:
+        rows, self.beta = self.replay.closed[:, self.slots], beta
         rows = rows[rows != links.NONE].astype(np.int64)
         _set_all(self.tree, rows, np.full(len(rows), self.highest[0]))
 
     def update_priorities(self, batch: Minibatch, values: Tensor, targets: Tensor) -> None:
-        errors = (values.detach() - targets).cpu().numpy()
-        sizes = np.abs(errors, dtype=np.float64) * batch.counted
-        priorities = (sizes.sum(0) / batch.counted.sum(0) + self.base) ** self.alpha
-        self.highest[0] = max(self.highest[0], priorities.max())
-        _set_all(self.tree, batch.rows, priorities)
+        def store(*tensors: Tensor) -> None:
+            rows, errors, counted = (tensor.cpu().numpy() for tensor in tensors)
+            sizes = np.abs(errors, dtype=np.float64) * counted
+            priorities = (sizes.sum(0) / counted.sum(0) + self.base) ** self.alpha
+            self.highest[0] = max(self.highest[0], priorities.max())
+            _set_all(self.tree, rows, priorities)
+
+        on_host(store, [batch.rows, (values - targets).detach(), batch.counted])
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"tree": self.tree, "highest": self.highest}
 
-    def _draw(self, rows: Array) -> bool:
-        replay = self.replay
-        return _draw_weighted(
-            replay.links, *self.seats, replay.oldest, self.tree, self.stream, rows
-        )
+    def _draw(self, rows: Tensor) -> Tensor:
+        def draw(*tensors: Tensor) -> None:
+            stream, found, weights = (tensor.numpy() for tensor in tensors)
+            replay = self.replay
+            while not _draw_weighted(
+                replay.links, *self.seats, replay.oldest, self.tree, stream, found
+            ):
+                _set_all(self.tree, np.arange(replay.filled), np.ones(replay.filled))
+            priorities = self.priorities[found]
+            weights[:] = (priorities.min() / priorities) ** self.beta  # the batch's largest is 1
 
-    def _importance(self, rows: Array, beta: float) -> Array:
-        priorities = self.priorities[rows]
-        weights: Array = (priorities.min() / priorities) ** beta  # the batch's largest is 1
-        return weights
+        importance = torch.empty(len(rows), dtype=torch.float32)
+        on_host(draw, writes=[self.stream, rows, importance])
+        return importance
 
 
-@kernel
+@Task
 def _draw_uniform(
-    links: Links, first: int, count: int, oldest: int, filled: int, stream: Array, rows: Array
-) -> bool:
-    drawn = misses = 0
-    while drawn < len(rows) and misses < MOST_MISSES:
+    part: int,
+    parts: int,
+    links: Links,
+    first: int,
+    count: int,
+    extent: Array,
+    stream: Array,
+    rows: Array,
+) -> None:
+    drawn, oldest, filled = 0, extent[0], extent[1]
+    while drawn < len(rows):
         rows[drawn] = int(uniform(stream, 0) * filled)
-        misses += 1
-        if closed_actions(links, rows[drawn], first, count, oldest):
-            drawn, misses = drawn + 1, 0
-    return drawn == len(rows)
+        drawn += closed_actions(links, rows[drawn], first, count, oldest) > 0
 
 
 @kernel
 def _draw_weighted(
     links: Links, first: int, count: int, oldest: int, tree: Array, stream: Array, rows: Array
 ) -> bool:
+    """Gives False if no row has a priority."""
     drawn, leaves = 0, len(tree) // 2
     while drawn < len(rows) and tree[1] > 0:
         node, mass = 1, uniform(stream, 0) * tree[1]

@@ -81,6 +81,7 @@ class Loop:
             fixed = self._fixed_players(player_factory, device)
             self._seat(self._build_learners(), fixed, player_factory, device)
         self.episode_stats = EpisodeStats(batch, run.max_episode_steps)
+        batch.keep_info(list(plan.contents.info))
         self.episode_stats.add(batch.reset(seed_for("training", config.seed)))
         self.episodes = self.failures = 0
         self.return_sum = np.zeros(len(batch.agents))  # over all finished episodes

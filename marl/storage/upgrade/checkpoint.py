@@ -10,6 +10,9 @@ Tree = dict[str, Any]
 def upgrade_checkpoint(tree: Tree, number: int) -> None:
     if number < 2:
         _from_format_1(tree)
+    if number < 3:
+        tree["env_changes"] = 0
+        tree.pop("baseline", None)
     upgrade_loop(tree["loop"])
     arrays = (tree["loop"]["worlds"] or {}).get("arrays", {})
     if "talks" in arrays:
