@@ -7,7 +7,6 @@ twin critics with a delayed actor and smoothed targets (Fujimoto et al., 2018).
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +28,8 @@ from marl.learners import (
     Setup,
     Values,
     line,
+    normal,
+    on_host,
     rule,
     setting,
     td_target,
@@ -127,22 +128,24 @@ class DDPG(OffPolicyLearner):
         s = self.settings
         if s.target_noise and head.continuous:
             values = actions[..., -head.continuous :]
-            draws = torch.from_numpy(self.rng.standard_normal(values.shape, np.float32))
+            draws = normal(self.rng, values.shape, self.device)
             noise = (s.target_noise * draws).clamp(-self.target_noise_clip, self.target_noise_clip)
-            values.add_(noise.to(self.device)).clamp_(-1, 1)
+            values.add_(noise).clamp_(-1, 1)
         vector: Tensor = head.vector(actions)
         return vector
 
     def explore(self, policy: Any, inputs: Inputs) -> Decision:
         """Samples discrete choices from their softmax, and adds noise to continuous values."""
         head, (output, state) = policy.head, policy.step(inputs)
-        actions = head.greedy(head.gumbel(output, self.rng), inputs.masks).cpu().numpy()
+        actions = head.greedy(head.gumbel(output, self.rng), inputs.masks)
         if head.continuous:
-            acting, fresh = inputs.acting.cpu().numpy(), inputs.depth.cpu().numpy() == 1
-            values = actions[..., -head.continuous :]
-            values += self.noise.draw(self.rng, acting, fresh, self.progress)
-            values.clip(-1, 1, out=values)
+            on_host(self.add_noise, [inputs], [actions[..., -head.continuous :]])
         return Decision(actions, state)
+
+    def add_noise(self, inputs: Inputs, values: Tensor) -> None:
+        acting, fresh = inputs.acting.cpu().numpy(), inputs.depth.cpu().numpy() == 1
+        noise = self.noise.draw(self.rng, acting, fresh, self.progress)
+        values.add_(torch.from_numpy(noise).to(self.device)).clamp_(-1, 1)
 
     def metrics(self) -> dict[str, float]:
         noise = {"noise": self.rate(self.settings.noise)} if self.policy.head.continuous else {}

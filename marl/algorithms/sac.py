@@ -102,14 +102,14 @@ class SAC(OffPolicyLearner):
         """For the choices, a share of what uniform legal play has. For the values, that of a
         uniform draw from the same share of their range.
         """
-        head, share = self.policy.head, max(self.rate(self.settings.target_entropy), 1e-3)
-        targets = obs.observations.new_zeros(*obs.acting.shape, 2)
+        head, targets = self.policy.head, obs.observations.new_zeros(*obs.acting.shape, 2)
+        share = targets.new_ones(()) * max(self.rate(self.settings.target_entropy), 1e-3)
         masks = (
             [None] * len(head.choices) if obs.masks is None else obs.masks.split(head.choices, -1)
         )
         for count, mask in zip(head.choices, masks, strict=True):
             targets[..., 0] += share * (log(count) if mask is None else mask.sum(-1).clamp(1).log())
-        targets[..., 1] = head.continuous * log(2 * share)
+        targets[..., 1] = head.continuous * (2 * share).log()
         return targets
 
 

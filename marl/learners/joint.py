@@ -1,6 +1,7 @@
 """What a centralised critic reads of the other groups, and of the global state."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from marl.networks.head import Head
 from marl.networks.layers import Sharing
 from marl.networks.normaliser import Normaliser
 from marl.networks.spec import NetworkSpec
+from marl.ops.calls import on_host
 from marl.policies.actor import StochasticActor
 from marl.policies.base import EncoderPolicy
 from marl.replay.links import HOLDING
@@ -103,10 +105,14 @@ class JointInputs(nn.Module):
                 policy = setup.learners[name].target_of(policy)
                 action, encoder = policy.act(inputs).actions, policy.encoder if learns else encoder
             else:
-                played = setup.players[name].act(inputs).actions
-                action = torch.as_tensor(played).to(inputs.acting.device)
+                shape = *inputs.acting.shape, batch.replay.action_codec[name].size
+                action = inputs.acting.new_empty(shape, dtype=torch.float32)
+                on_host(partial(self._play, name), [inputs], [action])
             found.append(self._shown(encoder, inputs, vector(head, action)))
         return [*found, self._state(batch.next_state)] if self.reads_state else found
+
+    def _play(self, group: str, inputs: Inputs, action: Tensor) -> None:
+        action.copy_(torch.as_tensor(self.setup.players[group].act(inputs).actions))
 
     def _of(self, batch: Minibatch, reader: Reader) -> Minibatch:
         """The steps as that group saw them. An agent that repeats its action is present."""
@@ -114,8 +120,7 @@ class JointInputs(nn.Module):
         repeats = self.setup.players[reader.group.name].repeat > 1
         if repeats and self.company and self.company.mask_absent:
             theirs.acting = batch.acting | flagged(batch.rows, HOLDING)
-            if hasattr(batch, "next_rows"):  # off-policy
-                theirs.next_acting = batch.next_acting | flagged(batch.next_rows, HOLDING)
+            theirs.next_acting = batch.next_acting | flagged(batch.next_rows, HOLDING)
         return theirs
 
     def _shown(self, encoder: Encoder, inputs: Inputs, action: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """The base of every learner: what it needs, what it is given, and what it can call on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +18,8 @@ from marl.networks.layers import agents_rows
 from marl.networks.normaliser import Normaliser
 from marl.ops.calls import on_host, unrecordable
 from marl.ops.optimizer import Optimizer, descend
+from marl.ops.recording.live import live
+from marl.ops.recording.recorded import Recorded
 from marl.policies.base import EncoderPolicy, PolicyNet
 from marl.policies.player import Player
 from marl.replay.buffer import Replay
@@ -108,6 +110,11 @@ class Learner(ABC):
         self.window: int = self.settings.window if recurrent else 1
         self._targets: dict[nn.Module, Any] = {}
         self._leading, self._following = list[Tensor](), list[Tensor]()  # their weights
+        self.recorded_update = self.recorded(self._update)
+        self._explorers = {
+            policy: self.recorded(partial(self._explore, policy))
+            for policy in self.policies.values()
+        }
         self._unsaved = {*vars(self), "_unsaved"} - {"policies"}
         self.rng, self.updates = setup.rng, 0
         self.warmup_progress = 0.0  # the fraction of the budget that the warm-up took
@@ -124,6 +131,22 @@ class Learner(ABC):
 
     def act(self, policy: PolicyNet, inputs: Inputs) -> Decision:
         """What is played: `explore`, and whatever a base class adds to it."""
+        decision: Decision = self._explorers[policy](inputs)
+        return decision
+
+    def recorded(self, function: Callable[..., Any]) -> Recorded:
+        return Recorded(function, enabled=self.setup.record and self.device.type == "cpu")
+
+    @property
+    def why_eager(self) -> str | None:
+        """Why its updates are not replayed, once that has been tried."""
+        return self.recorded_update.why_eager
+
+    def _update(self, *arguments: Any) -> None:
+        """The part of `train` that is recorded."""
+        raise NotImplementedError
+
+    def _explore(self, policy: PolicyNet, inputs: Inputs) -> Decision:
         decision, name = self.explore(policy, inputs), type(self).__name__
         if not isinstance(decision, Decision):
             raise MarlError(f"{name}.explore must return Decision(actions, state, extras)")
@@ -150,14 +173,28 @@ class Learner(ABC):
             batch.store_rewards(rewards)
 
     @property
+    def updates(self) -> int:
+        return live(lambda: int(vars(self)["updates"]))
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        unrecordable("it changes `updates`")
+        vars(self)["updates"] = count
+
+    @property
     def progress(self) -> float:
         """The fraction that is used of the budget after the warm-up. Schedules follow it."""
+        return live(self._progress)
+
+    def _progress(self) -> float:
         before = self.warmup_progress
         return max(self.clock.progress - before, 0) / (1 - before) if before < 1 else 0.0
 
     def rate(self, schedule: Schedule) -> float:
         """The present value of a setting that may change over the budget."""
-        return rate(schedule, self.progress)
+        if isinstance(schedule, int | float):
+            return schedule
+        return live(lambda: float(rate(schedule, self._progress())))
 
     def make_optimizer(
         self,

@@ -77,6 +77,9 @@ class OffPolicyLearner(Learner):
             for policy in self.policies.values():
                 policy.calibrate(batch.of(policy).inputs)
         self.updates += 1
+        self.recorded_update()
+
+    def _update(self) -> None:
         self.update(self._sample())
         if self.updates % self.settings.target_every == 0:
             self.move_targets(self.settings.tau)
@@ -123,7 +126,7 @@ class OffPolicyLearner(Learner):
         decision = super().act(policy, inputs)
         if not (choices := len(codec.choices)):
             return decision
-        actions = torch.as_tensor(decision.actions).cpu().numpy()
+        actions = torch.as_tensor(decision.actions).cpu().numpy().copy()
         lost = self.rng.random(shape) < self.rate(self.settings.epsilon)
         among = None if masks is None else masks[lost]
         actions[lost, :choices] = codec.random(self.rng, (lost.sum(),), among)[:, :choices]

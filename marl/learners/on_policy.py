@@ -33,6 +33,7 @@ class OnPolicyLearner(Learner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.calibrated = False
+        self._value = self.recorded(self._checked_value)
 
     @abstractmethod
     def update(self, batch: Minibatch) -> None:
@@ -58,16 +59,19 @@ class OnPolicyLearner(Learner):
             if self.shapes_rewards:
                 self.store_shaped(rollout.whole(self.rewards))
             with torch.no_grad():
-                rollout.estimate(self._checked_value, s.minibatches, self.rewards, s.gae_lambda)
+                rollout.estimate(self._value, s.minibatches, self.rewards, s.gae_lambda)
             for _ in range(s.epochs):
                 for batch in rollout.minibatches(s.minibatches, self.rng):
                     self.updates += 1
-                    self.update(batch)
+                    self.recorded_update(batch)
         # Doing this last keeps the policy that is updated equal to the one that acted.
         if sample := next(rollout.minibatches(s.minibatches, self.rng), None):
             self.calibrated = True
             for policy in self.policies.values():
                 policy.calibrate(sample.of(policy).inputs)
+
+    def _update(self, batch: Minibatch) -> None:
+        self.update(batch)
 
     def _checked_value(self, batch: Minibatch) -> Tensor:
         values, agents = self.value(batch), self.slots.stop - self.slots.start

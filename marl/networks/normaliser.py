@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from marl.ops.calls import on_host
+from marl.ops.recording.live import live
 from marl.ops.rowwise import standardise
 
 ENOUGH_ROWS = 100_000
@@ -42,12 +44,14 @@ class Normaliser(nn.Module):
 
     def settle(self, rows: Tensor) -> None:
         """Calibrates until it has seen enough, and then stays as it is."""
-        if self.unsettled:
-            self.calibrate(rows)
+        statistics = self.moments, self.mean, self.scale
+        on_host(lambda x, *_: self.unsettled and self.calibrate(x), [rows], statistics)
 
     @property
     def unsettled(self) -> bool:
-        return bool((self.moments[0, :1] < ENOUGH_ROWS).any())
+        return bool(
+            live(lambda: min(self.moments[0, :1].tolist(), default=ENOUGH_ROWS)) < ENOUGH_ROWS
+        )
 
 
 class ReturnScale(nn.Module):

@@ -52,7 +52,7 @@ def as_table(entries: Sequence[int]) -> Array:
 
 
 def on_host(
-    function: Callable[..., object], reads: Sequence[Tensor] = (), writes: Sequence[Tensor] = ()
+    function: Callable[..., object], reads: Sequence[Any] = (), writes: Sequence[Tensor] = ()
 ) -> None:
     """Calls `function(*reads, *writes)`. A replay calls it again, at the same point.
 

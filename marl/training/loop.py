@@ -190,6 +190,7 @@ class Loop:
                 players=self.players,
                 trained=self.trained,
                 learners=by_group,
+                record=self.plan.run.record,
             )
             learner = trainer.kind(setup)
             if not hasattr(learner, "setup"):

@@ -1,0 +1,154 @@
+"""Turns a tape into steps on fixed memory. A run of compiled calls is one step."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._ops import OpOverload
+
+from marl.ops.calls import Task, as_table
+from marl.ops.recording.elementwise import lowered
+from marl.ops.recording.tape import Buffer, Call, View, buffers, copy_all, leaves, mapped
+from marl.ops.threads import run_table
+
+Step = Callable[[], object]
+FILLED = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full"}
+
+
+class Program:
+    """`pool` is the memory for intermediate values. Programs that never run at once share it."""
+
+    def __init__(self, calls: list[Call], result: Any, pool: list[UntypedStorage]) -> None:
+        calls = _needed(calls, returned := buffers(result))
+        constant, calls = _constant(calls)
+        self._memory = {b: UntypedStorage(b.size) for call in constant for b in call.writes}
+        self._place(calls, returned, pool)
+        self.result = self._tensors(result)
+        self._kept: list[Any] = [calls]  # whatever the tables point to
+        self._written: dict[Step, list[Tensor]] = {}  # by each host function
+        for call in constant:
+            _torch_step(call.target, *self._tensors(call.arguments))()
+        self.steps: list[Step] = []
+        each: list[Any] = [step for call in calls for step in self._steps(call)]
+        for compiled, run in groupby(each, lambda step: isinstance(step, list)):
+            if compiled:
+                table = as_table([word for entry in run for word in entry])
+                self.steps.append(partial(run_table, table))
+            else:
+                self.steps += run
+
+    def run(self) -> Any:
+        for step in self.steps:
+            step()
+        return self.result
+
+    def try_out(self, answers: list[list[Tensor]]) -> Any:
+        """Runs with the `answers` of a tape in place of the host functions."""
+        given = iter(answers)
+        for step in self.steps:
+            if step in self._written:
+                copy_all(self._written[step], next(given))
+            else:
+                step()
+        return self.result
+
+    def _place(self, calls: list[Call], returned: set[Buffer], pool: list[UntypedStorage]) -> None:
+        """Each value gets the memory that was freed last, which is the likeliest to be cached."""
+        last = {buffer: call for call in calls for buffer in call.reads | call.writes}
+        free, placed = list(pool), set()
+        for call in calls:
+            touched = [view.buffer for view in leaves(call.arguments, View)]
+            for buffer in touched:
+                if buffer.storage is None and buffer not in self._memory:
+                    fits = [
+                        i
+                        for i, x in enumerate(free)
+                        if 0 <= x.nbytes() - buffer.size <= buffer.size
+                    ]
+                    if not fits:
+                        pool.append(UntypedStorage(buffer.size))
+                    self._memory[buffer] = free.pop(fits[-1]) if fits else pool[-1]
+                    placed.add(buffer)
+            for buffer in dict.fromkeys(touched):
+                if buffer in placed and last[buffer] is call and buffer not in returned:
+                    free.append(self._memory[buffer])
+
+    def _tensors(self, tree: Any) -> Any:
+        def tensor(x: Any) -> Any:
+            if not isinstance(x, View):
+                return x
+            if x.buffer.storage is None and x.buffer not in self._memory:  # only its shape is read
+                self._memory[x.buffer] = UntypedStorage(x.buffer.size)
+            return x.on(self._memory.get(x.buffer, x.buffer.storage))
+
+        return mapped(tensor, tree)
+
+    def _steps(self, call: Call) -> list[Any]:
+        """Entries of a table, which are lists, or else functions."""
+        target, arguments = call.target, self._tensors(call.arguments)
+        if isinstance(target, Task):
+            return [target.entry(*arguments)]
+        if not isinstance(target, OpOverload):
+            step = partial(target, *arguments[0], *arguments[1])
+            if call.once:
+                self._written[step] = arguments[1]
+            return [step]
+        if found := lowered(target, *arguments):
+            self._kept.append(found)
+            return [task.entry(reads, (), parts) for task, reads, parts, _ in found]
+        return [_torch_step(target, *arguments)]
+
+
+def _is_pure(call: Call) -> bool:
+    op = call.target
+    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded not in op.tags
+
+
+def _needed(calls: list[Call], returned: set[Buffer]) -> list[Call]:
+    """Those that have an effect, or that lead to one."""
+    wanted, found = set(returned), []
+    for call in reversed(calls):
+        idle = _is_pure(call) or isinstance(call.target, Task)
+        if not idle or any(b.storage is not None or b in wanted for b in call.writes):
+            wanted |= call.reads
+            found.append(call)
+    return found[::-1]
+
+
+def _constant(calls: list[Call]) -> tuple[list[Call], list[Call]]:
+    """Those that always write the same values, and the others."""
+    writers = Counter(buffer for call in calls for buffer in call.writes)
+    fixed, constant, others = set[Buffer](), [], []
+    for call in calls:
+        alone = all(writers[buffer] == 1 and buffer.storage is None for buffer in call.writes)
+        if _is_pure(call) and alone and (call.reads <= fixed or call.target._opname in FILLED):
+            fixed |= call.writes
+            constant.append(call)
+        else:
+            others.append(call)
+    return constant, others
+
+
+def _torch_step(op: OpOverload, args: Any, kwargs: Any, result: Any) -> Step:
+    """Calls `op` so that its result lands in `result`."""
+    if op._schema.is_mutable and all(x.alias_info for x in op._schema.returns):
+        return partial(op._op, *args, **kwargs)
+    if isinstance(result, Tensor) and (writing := _with_out(op)):
+        return partial(writing._op, *args, **kwargs, **{writing._schema.arguments[-1].name: result})
+    results = leaves(result, Tensor)
+    return lambda: copy_all(results, leaves(op(*args, **kwargs), Tensor))
+
+
+@cache
+def _with_out(op: OpOverload) -> Any:
+    """The form of `op` that writes into a tensor which it is given, if it has one."""
+    wanted = [(x.name, str(x.type)) for x in op._schema.arguments]
+    for form in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
+        *given, last = form._schema.arguments or [None]
+        if last and last.is_out and [(x.name, str(x.type)) for x in given] == wanted:
+            return form
+    return None
