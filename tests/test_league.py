@@ -71,7 +71,10 @@ def test_partners_are_drawn_evenly():
 def test_a_members_seats_are_not_learnt_from():
     with toys.looping(Duel, "dqn", {}, 300, pool_size=2, pool_share=0.5) as loop:
         sample = loop.learners["agent"].sampler.sample(400, 1, Rewards(0.9))
-    assert [set(sample.rows[counted] % 4) for counted in sample.counted] == [{0, 2, 3}, {1, 2, 3}]
+    assert [set(sample.rows[counted].numpy() % 4) for counted in sample.counted] == [
+        {0, 2, 3},
+        {1, 2, 3},
+    ]
 
 
 def test_a_snapshot_that_has_left_finishes_its_episodes():

@@ -60,18 +60,22 @@ class OnPolicyLearner(Learner):
                 self.store_shaped(rollout.whole(self.rewards))
             with torch.no_grad():
                 rollout.estimate(self._value, s.minibatches, self.rewards, s.gae_lambda)
-            for _ in range(s.epochs):
-                for batch in rollout.minibatches(s.minibatches, self.rng):
-                    self.updates += 1
-                    self.recorded_update(batch)
+            self.learn(rollout)
         # Doing this last keeps the policy that is updated equal to the one that acted.
         if sample := next(rollout.minibatches(s.minibatches, self.rng), None):
             self.calibrated = True
             for policy in self.policies.values():
                 policy.calibrate(sample.of(policy).inputs)
 
-    def _update(self, batch: Minibatch) -> None:
-        self.update(batch)
+    def learn(self, rollout: Rollout, *arguments: Any) -> None:
+        """The passes over a rollout. `update` gets any `arguments` after its batch."""
+        for _ in range(self.settings.epochs):
+            for batch in rollout.minibatches(self.settings.minibatches, self.rng):
+                self.updates += 1
+                self.recorded_update(batch, *arguments)
+
+    def _update(self, *arguments: Any) -> None:
+        self.update(*arguments)
 
     def _checked_value(self, batch: Minibatch) -> Tensor:
         values, agents = self.value(batch), self.slots.stop - self.slots.start

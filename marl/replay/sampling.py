@@ -26,7 +26,8 @@ class Sampler:
     ) -> None:
         self.replay, self.reader, self.slots, self.window = replay, reader, slots, window
         self.seats = slots.start, slots.stop - slots.start
-        self.stream = torch.from_numpy(np.array([seed], np.uint64))
+        self.stream = np.array([seed], np.uint64)
+        self._stream = torch.from_numpy(self.stream)
         self._members = torch.from_numpy(replay.members)
         self._known = 0  # a row that it could draw, when it last looked
 
@@ -52,7 +53,7 @@ class Sampler:
         drawn, next_rows = torch.empty_like(rows), torch.empty_like(rows)
         found = torch.empty(3, self.seats[1], len(rows), dtype=torch.float32)
         reads = replay.links, rows, self.seats[0], steps, np.array(terms, float)
-        links.follow(reads, (self.stream, drawn, next_rows, found))
+        links.follow(reads, (self._stream, drawn, next_rows, found))
         if importance is not None:
             found[0] *= importance
         weights, returns, discounts = found.to(replay.device)
@@ -76,7 +77,7 @@ class Sampler:
         """Sets the priorities of a minibatch from its temporal-difference errors."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"stream": self.stream.numpy()}
+        return {"stream": self.stream}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, array in self.state_dict().items():
@@ -84,7 +85,7 @@ class Sampler:
 
     def _draw(self, rows: Tensor) -> Tensor | None:
         """Fills `rows`, and gives their importance weights if they have any."""
-        _draw_uniform((self.replay.links, *self.seats, self.replay.extent), (self.stream, rows))
+        _draw_uniform((self.replay.links, *self.seats, self.replay.extent), (self._stream, rows))
         return None
 
     def _continued(self, firsts: Array) -> list[Tensor]:
@@ -141,7 +142,7 @@ class PrioritySampler(Sampler):
             weights[:] = (priorities.min() / priorities) ** self.beta  # the batch's largest is 1
 
         importance = torch.empty(len(rows), dtype=torch.float32)
-        on_host(draw, writes=[self.stream, rows, importance])
+        on_host(draw, writes=[self._stream, rows, importance])
         return importance
 
 

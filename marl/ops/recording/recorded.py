@@ -21,8 +21,9 @@ from marl.ops.recording.program import Program
 from marl.ops.recording.tape import Tape, copy_all, leaves, mapped
 from marl.ops.recording.watch import Watch
 
-PATIENCE = 15  # eager calls before the first attempt to record. Each attempt raises it by half
-MOST_RECORDINGS = 8  # for different shapes and branches
+PATIENCE = 15  # eager calls before an attempt to record. Each one that is wasted doubles it
+MOST_RECORDINGS = 32  # for different shapes, arguments and branches
+REPAID = 8  # uses, after which a recording was not wasted
 MOST_BYTES = 1 << 26  # of intermediate values; such an update's time is in its arithmetic
 
 
@@ -59,12 +60,14 @@ class Recorded:
                 copy_all(recording.inputs, [x for x in given if isinstance(x, Tensor)])
             if recording.uses == 1:
                 return self._check(recording, arguments)
+            if recording.uses == REPAID:
+                self._patience = max(self._patience // 2, PATIENCE)
             self.replays += 1
             return recording.program.run()
         self._misses += 1
         if self._misses <= self._patience:
             return self.function(*arguments)
-        self._misses, self._patience = 0, self._patience * 3 // 2
+        self._misses, self._patience = 0, 2 * self._patience + 1  # odd, to meet each of two phases
         return self._record(arguments, signature)
 
     def _fitting(self, signature: list[Any]) -> Recording | None:
@@ -75,7 +78,7 @@ class Recorded:
                 if (name := recording.watch.changed()) is None:
                     return recording
                 self._recordings.remove(recording)
-                if recording.uses < self._patience:
+                if recording.uses < REPAID:
                     self.why_eager = f"it reads `{name}`, which keeps changing"
                 break
         return None
