@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 
 from marl.spaces.actions import ActionCodec
+from marl.spaces.nested import noted
 from marl.spaces.observations import ObservationCodec
 
 
@@ -41,7 +42,7 @@ class Exported:
 
 def rows(group, observations):
     """The row of a dead agent is nonsense, which must not matter."""
-    codec = ObservationCodec(group.observation_space)
+    codec = ObservationCodec(noted(group.observation_space, image_size=None))
     found = np.full((group.size, codec.size), 77, np.float32)
     for seat, agent in enumerate(group.agents):
         if agent in observations:

@@ -202,3 +202,74 @@ class Flaky(Paid):
             "nan": lambda: np.nan,
         }
         return [ways[self.how]() if self.wrecked else 1, 1]
+
+
+class Engine(Slip):
+    """It wraps something that a process can start only once."""
+
+    started = False
+
+    def __init__(self):
+        super().__init__()
+        assert not Engine.started, "the engine has been started already"
+        Engine.started = True
+
+
+class Traffic(ParallelEnv):
+    """A new car arrives at each step, and stays for two. It is paid for repeating what it sees."""
+
+    def __init__(self):
+        self.issued, self.metadata = 0, {}
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.t, self.moves, self.agents, self.cues = (
+            np.random.default_rng(seed),
+            0,
+            0,
+            [],
+            {},
+        )
+        self.arrive()
+        return dict(self.cues), {}
+
+    def arrive(self):
+        self.issued += 1
+        self.agents.append(car := f"car_{self.issued}")
+        self.cues[car] = int(self.rng.integers(2))
+
+    def step(self, actions):
+        self.t, self.moves = self.t + 1, self.moves + len(self.agents)
+        rewards = {car: float(actions[car] == self.cues[car]) for car in self.agents}
+        ended = dict.fromkeys(self.agents if self.t == 8 else self.agents[:-1], True)
+        self.agents = [car for car in self.agents if car not in ended]
+        if self.agents:
+            self.arrive()
+        return {car: self.cues[car] for car in [*ended, *self.agents]}, rewards, ended, {}, {}
+
+
+class MultiAgentEnv(gymnasium.Env):
+    """RLlib's layout. Two agents move in turn, and each is then paid its action."""
+
+    observation_space = action_space = None
+
+    def __init__(self, shared):
+        self.agents = self.possible_agents = [0, 1]
+        if shared:
+            self.observation_space = self.action_space = spaces.Discrete(3)
+        else:
+            self.observation_spaces = self.action_spaces = dict.fromkeys([0, 1], spaces.Discrete(3))
+
+    def reset(self, *, seed=None, options=None):
+        self.played = {}
+        return {0: 0}, {}
+
+    def step(self, actions):
+        self.played |= actions
+        if 0 in actions:
+            return {1: 0}, {}, {"__all__": False}, {}, {}
+        return {}, self.played, {"__all__": True}, {}, {}

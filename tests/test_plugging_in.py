@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import marl
+import sloppy
 import toys
 from marl._utils.errors import EnvError, EnvWarning
 from marl.adapters.batches import open_batch
@@ -194,7 +195,7 @@ def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
         ("stranger", False, "a reward for the unknown agent 'ghost'"),
         ("stuck", False, "agent_1 must move but has no legal move"),
         ("raise", False, "the user's own mistake"),
-        ("text", False, "Text spaces are not supported"),
+        ("graph", False, "Graph spaces are not supported"),
         ("unseeded", True, "unseeded randomness"),
         ("stray", True, "stray past"),
         ("team reward", False, "each as a dict by agent"),
@@ -282,3 +283,66 @@ def test_a_replay_that_would_not_fit_is_shrunk_or_refused(tmp_path, monkeypatch)
 def test_act_refuses_what_it_cannot_use(tmp_path, observations, words):
     with pytest.raises(marl.MarlError, match=words):
         marl.load(train(toys.Quiz, tmp_path)).act(observations)
+
+
+def test_ids_that_are_made_at_run_time_take_seats_in_turn(tmp_path):
+    run = train(sloppy.Traffic, tmp_path, 600, "dqn", **toys.BRISK)
+    assert list(marl.evaluate(run, 2)["returns"]) == [f"car#{seat}" for seat in range(6)]
+    env, policy, earned = sloppy.Traffic(), marl.load(run), []
+    env.issued = 7000
+    observations, _ = env.reset(seed=0)
+    while env.agents:
+        observations, rewards, *_ = env.step(policy.act({a: observations[a] for a in env.agents}))
+        earned += rewards.values()
+    assert sum(earned) == env.moves > 12
+
+
+def test_more_agents_than_seats_are_refused():
+    def crowded():
+        env = sloppy.Traffic()
+        env.metadata["max_agents"] = 2
+        return env
+
+    with pytest.raises(EnvError, match="max_agents"):
+        open_batch(EnvSpec.of(crowded, {}), 1)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_rllibs_layout_with_turns(shared):
+    with open_batch(EnvSpec.of(sloppy.MultiAgentEnv, {"shared": shared}), 1) as batch:
+        assert batch.agents == ["0", "1"] and batch.reset(0).acting.tolist() == [[True, False]]
+        assert batch.step({"agent": np.array([2, 0])}).acting.tolist() == [[False, True]]
+        step = batch.step({"agent": np.array([0, 1])})
+        assert step.rewards.tolist() == [[2, 1]] and step.terminated.all() and step.done.all()
+
+
+def test_a_simulator_that_starts_once_in_a_process_plays_several_worlds():
+    with pytest.warns(EnvWarning, match="process of its own"):
+        batch = open_batch(EnvSpec.of(sloppy.Engine, {}), 2, render=True)
+    with batch:
+        assert batch.reset(0).acting.all() and batch.frame().ndim == 3
+
+
+def test_large_images_and_far_actions_are_the_same_in_act_and_in_onnx(tmp_path):
+    class Eye(toys.Quiz):
+        sees = toys.spaces.Box(0, 255, (100, 150, 3), np.uint8)
+        does = toys.spaces.Box(-np.inf, np.inf, (1,))
+
+        def see(self, agent):
+            return np.full(self.sees.shape, self.cue, np.uint8)
+
+        def pay(self, agent, actions):
+            return -abs(actions[agent][0] - 500)
+
+    run = train(Eye, tmp_path, 60, "ddpg")
+    settings, policy = (
+        json.loads((tmp_path / "config.json").read_text())["settings"],
+        marl.load(run),
+    )
+    assert (settings["image_size"], settings["action_scale"]) == (48, 100)
+    assert policy._step.observations["agent"].shape[-1] == 50 * 50 * 3
+    assert marl.evaluate(run, 2)["episodes"] == 2
+    pytest.importorskip("onnxscript")
+    from graphs import assert_agrees
+
+    assert_agrees(*marl.export(run), policy, *policy._snapshot.groups, episodes=1)

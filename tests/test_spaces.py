@@ -5,12 +5,15 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl import MarlError
 from marl.spaces.actions import ActionCodec
-from marl.spaces.nested import from_json, to_json
+from marl.spaces.layouts import layout_of
+from marl.spaces.nested import from_json, noted, to_json
 from marl.spaces.observations import ObservationCodec, as_image
 from marl_envs.batch import form_groups
 
@@ -106,7 +109,11 @@ def test_what_counts_as_an_image(shape, dtype, high, expected):
 
 @pytest.mark.parametrize(
     "space",
-    [spaces.Text(4), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None)],
+    [
+        spaces.Text(4000),
+        spaces.Sequence(spaces.Sequence(spaces.Discrete(2))),
+        spaces.Graph(spaces.Discrete(2), None),
+    ],
 )
 def test_unsupported_spaces_are_refused_by_name(space):
     with pytest.raises(MarlError, match=type(space).__name__):
@@ -118,3 +125,61 @@ def test_groups_go_by_name_and_spaces_and_clashes_are_numbered():
     groups = form_groups({"a_0": two, "boss": two, "a_1": three, "a_2": two})
     found = {group.name: group.agents for group in groups}
     assert found == {"a_0": ("a_0", "a_2"), "boss": ("boss",), "a_1": ("a_1",)}
+
+
+@given(nested(plain | image))
+def test_a_batch_of_observations_is_encoded_as_each_is(space):
+    codec, many = ObservationCodec(space), batch_space(space, 3)
+    many.seed(0)
+    batch, (rows, singly) = many.sample(), np.zeros((2, 3, codec.length), codec.dtype)
+    codec.encode(batch, rows)
+    for one, row in zip(iterate(many, batch), singly, strict=True):
+        codec.encode(one, row)
+    np.testing.assert_equal(rows, singly)
+
+
+def stored(space, observation):
+    codec = ObservationCodec(from_json(json.loads(json.dumps(to_json(space)))))
+    codec.encode(observation, row := np.zeros(codec.length, codec.dtype))
+    return codec, codec.widen(row)
+
+
+JOB = spaces.Dict(kind=spaces.Discrete(3), size=spaces.Box(0, 1, (2,)))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Text(6, min_length=0, charset="ab é字"),
+        spaces.Sequence(JOB),
+        spaces.Sequence(JOB, stack=True),
+        spaces.Dict(jobs=spaces.Sequence(spaces.Box(0, 1, (1,))), task=spaces.Text(20)),
+    ],
+)
+def test_text_and_sequences_round_trip(space):
+    space.seed(0)
+    for observation in (space.sample() for _ in range(5)):
+        codec, row = stored(space, observation)
+        assert data_equivalence(codec.decode(row), observation)
+
+
+def test_a_sequence_is_a_list_of_entities_with_a_limit():
+    space = spaces.Sequence(spaces.Discrete(2))
+    space.max_length = 3
+    assert stored(space, (1, 0))[1].tolist() == [0, 1, 1, 1, 0, 2, 0, 0, 0]
+    ((part,),) = map(layout_of, form_groups({"a": (space, spaces.Discrete(2))}))
+    assert (part.count, part.size, part.mask) == (3, 3, 2)
+    with pytest.raises(ValueError, match=r"4 items.*max_length"):
+        stored(space, (0, 0, 0, 0))
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_large_image_is_averaged_down(first):
+    frame = np.zeros((65, 33, 3), np.uint8)
+    frame[5, 2], frame[64] = (80, 160, 240), 255  # the last line fills no block
+    expected = np.zeros((16, 16, 3))
+    expected[1, 1] = 10, 20, 30
+    frame, expected = (np.moveaxis(x, 2, 0) if first else x for x in (frame, expected))
+    codec, row = stored(noted(spaces.Box(0, 255, frame.shape, np.uint8), image_size=16), frame)
+    np.testing.assert_equal(row, expected.ravel())
+    assert codec.decode(row).shape == frame.shape

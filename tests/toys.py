@@ -160,8 +160,8 @@ class Faulty(Quiz):
     def __init__(self, fault=None, after=0):
         super().__init__(length=5)
         self.fault, self.after, self.resets = fault, after, 0
-        if fault == "text":
-            self.sees = spaces.Text(5)
+        if fault == "graph":
+            self.sees = spaces.Graph(self.sees, None)
         if fault == "flat teams":
             self.metadata = {"teams": self.possible_agents}
 

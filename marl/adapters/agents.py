@@ -1,7 +1,8 @@
 """Who plays in a user's environment: agents' names, their spaces and their groups."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from marl_envs.catalog import CATALOG
 from marl_envs.entities import parse_layout
 
 SEARCHED_STEPS = 2000  # for agents, where they are not listed
+SEAT = "#"  # marks the names, like car#0, which ids that are made at run time take in turn
 Api = Literal["copies", "joint", "vector", "vmas", "batch"]
 
 
@@ -36,6 +38,26 @@ class AgentSpec:
     teams_untested: bool = False  # no reward told the agents apart
     hidden_limit: int = 0  # the step at which a time limit is reported as a termination
     info: tuple[str, ...] = ()  # the names of the numbers in it
+
+
+class Seats:
+    """Lends the names that are marked by `SEAT` to ids that are made at run time."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # The seat that has gone unused for longest comes first.
+        self.holders: dict[str, Hashable] = {n: None for n in names if re.search(rf"{SEAT}\d+$", n)}
+
+    def take(self, agent: Hashable, present: Container[Hashable]) -> tuple[str | None, bool]:
+        """The agent's seat, or one that nobody `present` holds, and whether it is new to it."""
+        if not self.holders:
+            return None, False
+        holders, kind = self.holders, _kind(agent) + SEAT
+        own = [name for name, holder in holders.items() if holder == agent]
+        free = (n for n, holder in holders.items() if n.startswith(kind) and holder not in present)
+        if name := own[0] if own else next(free, None):
+            del holders[name]
+            holders[name] = agent
+        return name, not own
 
 
 def name_of(agent: Hashable) -> str:
@@ -66,6 +88,7 @@ def agent_spec_for(
                 "its spaces come from the old gym package: write `from gymnasium import spaces`"
             )
     prefixes = {name: "agent" for agent, name in names.items() if not isinstance(agent, str)}
+    prefixes |= {name: name.rpartition(SEAT)[0] for name in Seats(names.values()).holders}
     try:
         groups = form_groups({names[agent]: pair for agent, pair in spaces.items()}, prefixes)
     except ValueError as error:
@@ -93,16 +116,39 @@ def spaces_of(world: Adapter) -> dict[Hashable, Any]:
             list(world.reset(0))
             return {agent: world.spaces(agent) for agent in agents}
     rng, spaces, actions = np.random.default_rng(0), {}, dict[Hashable, Any]()
-    for _ in range(SEARCHED_STEPS):
+    crowds, playing, latest_arrival = list[Counter[str]](), set[Hashable](), 0
+    for number in range(SEARCHED_STEPS):
+        playing = playing if actions else set()
         steps = list(world.step(actions) if actions else world.reset(int(rng.integers(2**31))))
         masks = {s.agent: find_mask(s.observation, s.info) for s in steps if s.acting}
+        latest_arrival = number if masks.keys() - spaces.keys() else latest_arrival
         spaces |= {agent: world.spaces(agent) for agent in masks}
         actions = {a: random_action(spaces[a][1], mask, rng) for a, mask in masks.items()}
+        playing |= masks.keys()
+        crowds.append(Counter(map(_kind, playing)))
+        playing -= {s.agent for s in steps if s.terminated or s.truncated}
+    given = (getattr(world.env, "metadata", None) or {}).get("max_agents")
+    endless = latest_arrival > SEARCHED_STEPS / 2 and len(spaces) > 2 * max(
+        map(Counter.total, crowds)
+    )
+    if given or endless:
+        seats: dict[Hashable, Any] = {}
+        for kind, pair in {_kind(agent): pair for agent, pair in spaces.items()}.items():
+            counts = {crowd[kind] for crowd in crowds}
+            count = given or max(counts) * (1 if len(counts) == 1 else 2)  # with room to grow
+            seats |= {f"{kind}{SEAT}{index}": pair for index in range(count)}
+        return seats
 
     def natural(agent: Hashable) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_of(agent))
 
     return {agent: spaces[agent] for agent in sorted(spaces, key=natural)}
+
+
+def _kind(agent: Hashable) -> str:
+    """What comes before the number in an id like car_17."""
+    found = re.fullmatch(r"([A-Za-z_]*[A-Za-z])[-_ :]?\d+", name_of(agent))
+    return found[1] if found else "agent"
 
 
 def _with_layouts(

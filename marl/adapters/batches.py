@@ -25,9 +25,11 @@ from marl.adapters.vmas import Vmas
 from marl.adapters.workers import Remote
 from marl.spaces.actions import FAR_WIDER, ActionCodec
 from marl.spaces.nested import noted
-from marl_envs.batch import Batch, Group
+from marl.spaces.observations import ObservationCodec
+from marl_envs.batch import Batch
 from marl_envs.catalog import make_game
 
+IMAGE_SIZE = 48
 SIMULATORS = {"batch": Own, "vector": Vector, "vmas": Vmas}
 ALONE = "two copies of the environment in one process share state, or cannot both start"
 UNSHARE = (
@@ -50,7 +52,7 @@ def open_batch(env_spec: EnvSpec, worlds: int, workers: int = 0, render: bool = 
             raise MarlError(f"{env_spec.name}: {error}") from None
     agent_spec, facts, _ = _once(_survey, env_spec)
     scale = env_spec.settings.get("action_scale", facts.action_scale)
-    agent_spec = replace(agent_spec, groups=tuple(_noted(g, scale) for g in agent_spec.groups))
+    agent_spec = _noted(agent_spec, scale, env_spec.settings.get("image_size", IMAGE_SIZE))
     if env_spec.contest and len(agent_spec.teams) == 1 and not agent_spec.teams_declared:
         teams = teams_by_name(agent_spec.groups)
         agent_spec = replace(agent_spec, teams=teams, teams_untested=False)
@@ -119,8 +121,7 @@ def _survey(env_spec: EnvSpec) -> Survey:
     agent_spec = replace(agent_spec, process_per_world=agent_spec.process_per_world or interfere)
 
     scale = find_action_scale(agent_spec.groups, partial(_open, env_spec, agent_spec, 1))
-    scaled = replace(agent_spec, groups=tuple(_noted(g, scale) for g in agent_spec.groups))
-    with _open(env_spec, scaled, 1) as batch:
+    with _open(env_spec, _noted(agent_spec, scale, IMAGE_SIZE), 1) as batch:
         # A user's own Batch can be resumed exactly, and its count of steps could not.
         facts = probe(batch, agent_spec.api != "batch", cooperative=agent_spec.api == "joint")
     if interfere:
@@ -180,8 +181,15 @@ def _worker_problem(env_spec: EnvSpec, agent_spec: AgentSpec) -> str | None:
     return checks.worker_problem(partial(opener, Remote), partial(opener, Copy))
 
 
-def _noted(group: Group, scale: float | None) -> Group:
+def _noted(agent_spec: AgentSpec, scale: float | None, side: int | None) -> AgentSpec:
     """With notes on only those spaces that they change, so that other runs' policies still fit."""
-    if scale and ActionCodec(group.action_space).widths.max(initial=0) > FAR_WIDER * scale:
-        return replace(group, action_space=noted(group.action_space, scale=scale))
-    return group
+    groups = []
+    for group in agent_spec.groups:
+        seen, done = noted(group.observation_space, image_size=side), group.action_space
+        shrinks = ObservationCodec(seen).size < ObservationCodec(group.observation_space).size
+        if shrinks and not group.layout:  # declared entities count the columns of whole images
+            group = replace(group, observation_space=seen)
+        if scale and ActionCodec(done).widths.max(initial=0) > FAR_WIDER * scale:
+            group = replace(group, action_space=noted(done, action_scale=scale))
+        groups.append(group)
+    return replace(agent_spec, groups=tuple(groups))

@@ -10,7 +10,7 @@ from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper, turn_based_aec_to_parallel_wrapper
 
 from marl._utils.errors import EnvError, MarlError, warn
-from marl.adapters.agents import AgentSpec, agent_spec_for, name_of, names_of, spaces_of
+from marl.adapters.agents import AgentSpec, Seats, agent_spec_for, name_of, names_of, spaces_of
 from marl.adapters.apis import Adapter, AgentStep, GymAdapter, ParallelAdapter
 from marl.adapters.external import ExternalBatch, Source
 from marl.adapters.failures import ANY_ERROR
@@ -71,7 +71,8 @@ class Copy(Source):
         return moves
 
     def restart(self) -> None:
-        self._movers = {}
+        self._movers, self._seats = {}, Seats(self._places)
+        self._present: set[Hashable] = set()  # those who hold a seat and have not ended
         for seen in self.now.observations.values():
             seen[self.world] = 0
         self._receive(self.adapter.reset(self.new_seed()))
@@ -98,15 +99,25 @@ class Copy(Source):
         doing = f"it raised this error on the move of {who}" if who else "reset() failed"
         return "; ".join([doing, *self.adapter.suspicions(self._movers)])
 
+    def _seat(self, step: AgentStep) -> str:
+        name = self._seats.take(step.agent, self._present)[0]
+        if name is None:
+            raise EnvError(
+                f"{'a turn' if step.acting else 'a reward'} for the unknown agent "
+                f"{name_of(step.agent)!r}: list it in possible_agents or, if ids are made at run "
+                'time, set metadata["max_agents"] to the most of one kind that can play at once'
+            )
+        if step.acting:
+            self._present.add(step.agent)
+        return name
+
     def _receive(self, agent_steps: Iterable[AgentStep]) -> None:
-        now, world, movers, offered = self.now, self.world, {}, {}
+        now, world, movers, offered, left = self.now, self.world, {}, {}, list[Hashable]()
         for step in agent_steps:
             agent = self._names.get(step.agent) or name_of(step.agent)
             if agent not in self._places:
-                what = "a turn" if step.acting else "a reward"
-                raise EnvError(
-                    f"{what} for the unknown agent {agent!r}: list it in possible_agents"
-                )
+                agent = self._seat(step)
+                left += [step.agent] if step.terminated or step.truncated else []
             group, seat, slot = self._places[agent]
             seen, info = step.observation, step.info if isinstance(step.info, Mapping) else {}
             now.rewards[world, slot] += _number(step.reward, agent)
@@ -128,6 +139,7 @@ class Copy(Source):
                 now.terminated[world, slot], now.truncated[world, slot] = final, not final
                 self.out.keep_stats((world, slot), info.get("stats"))
         self._movers, now.done[world] = movers, not movers
+        self._present.difference_update(left)  # only now, since a seat shows one agent a step
         in_order = [offered[slot] for slot in sorted(offered)]
         self.afterstates = {
             group: np.concatenate([rows for name, rows in in_order if name == group])

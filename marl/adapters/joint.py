@@ -17,7 +17,11 @@ class JointAdapter(ParallelAdapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._keys = agent_keys(env)
-        self._spaces = _parts(env.observation_space), _parts(env.action_space)
+        self._spaces = _rllib_spaces(env) or (
+            _parts(env.observation_space),
+            _parts(env.action_space),
+        )
+        self._by_key = bool(_rllib_spaces(env)) or isinstance(env.action_space, Mapping)
 
     @property
     def possible_agents(self) -> list[Hashable]:
@@ -38,9 +42,10 @@ class JointAdapter(ParallelAdapter):
     def _step_env(self, actions: Mapping[Hashable, Any]) -> list[Any]:
         given = {self._keys[agent]: action for agent, action in actions.items()}
         self._actions |= given  # a tuple has no gaps, so an agent that has ended repeats its last
-        space, joint = self.env.action_space, tuple(self._actions.values())
+        space: Any = None if self._by_key else self.env.action_space
+        joint = tuple(self._actions.values())
         stacked = np.array(joint, space.dtype) if getattr(space, "shape", None) else joint
-        *outcome, info = gym_step(self.env, given if isinstance(space, Mapping) else stacked)
+        *outcome, info = gym_step(self.env, given if self._by_key else stacked)
         observations, rewards, terminations, truncations = map(self._by_agent, outcome)
         self._live = [a for a in self._live if not (terminations.get(a) or truncations.get(a))]
         return [observations, rewards, terminations, truncations, self._infos(info)]
@@ -72,10 +77,33 @@ class JointAdapter(ParallelAdapter):
 
 def agent_keys(env: Any) -> dict[Hashable, Any]:
     """Each agent's index or key, if both spaces have one part for each of several agents."""
+    if rllib := _rllib_spaces(env):
+        return {key: key for key in rllib[1]}
     keys = _parts(env.action_space).keys()
     if keys != _parts(env.observation_space).keys() or len(keys) < 2:
         return {}
     return {key if isinstance(key, str) else f"agent_{key}": key for key in keys}
+
+
+def _rllib_spaces(env: Any) -> tuple[Any, Any] | None:
+    """The observation and action spaces by agent, if it has the form of RLlib's MultiAgentEnv."""
+    bare = env.unwrapped
+    if isinstance(getattr(bare, "action_spaces", None), Mapping):
+        return bare.observation_spaces, bare.action_spaces
+    if all(base.__name__ != "MultiAgentEnv" for base in type(bare).__mro__):
+        return None
+    lists = (getattr(bare, name, None) for name in ("possible_agents", "agents", "_agent_ids"))
+    agents = next(filter(None, lists), ())
+    agents = sorted(agents) if isinstance(agents, set) else agents
+    # One space serves every agent, unless it has an entry for each.
+    seen, done = (
+        {
+            agent: _parts(space).get(agent, space) if isinstance(space, Mapping) else space
+            for agent in agents
+        }
+        for space in (env.observation_space, env.action_space)
+    )
+    return (seen, done) if agents else None
 
 
 def _parts(space: Any) -> dict[Any, Any]:
@@ -96,7 +124,7 @@ def pays_each_agent(env: Any) -> bool:
     """Whether a Gymnasium environment has several agents. One agent may have Tuple spaces too."""
     if not agent_keys(env):
         return False
-    if not isinstance(env.action_space, Space):  # a plain list or dict of spaces
+    if _rllib_spaces(env) or not isinstance(env.action_space, Space):  # or a plain list of spaces
         return True
     observations, info = unpack(env.reset(seed=0), "reset", "observation, info")
     if isinstance(observations, Mapping) and len(observations) < len(agent_keys(env)):

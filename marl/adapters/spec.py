@@ -5,7 +5,6 @@ import importlib.util
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.env_registry.registration import aec_registry, parallel_registry
+from pydantic import ValidationError
 
 from marl._utils import bundle, user_code
 from marl._utils.errors import MarlError, UnknownName, loading, missing_extra, unknown
@@ -23,11 +23,12 @@ from marl.adapters.arguments import portable, restored
 from marl.adapters.failures import ANY_ERROR, Failures, env_error
 from marl.adapters.ids import EXTRAS, known_ids, outdated, registered
 from marl.adapters.rendering import render_modes
+from marl.settings.run import RunSettings
 from marl_envs.batch import Batch
 from marl_envs.catalog import CATALOG
 
 Factory = Callable[..., Any]
-SHAPING_SPACES = ("action_scale",)
+BEARING = ("max_failures", "action_scale", "image_size", "pool_size", "competitive")
 LIMIT = "max_episode_steps"
 _FAMILIES = ("classic", "butterfly", "sisl")
 
@@ -39,7 +40,7 @@ class EnvSpec:
     script: str | None = None  # the user's scenario script, which may set the environment up
     learnt: dict[str, Any] = field(default_factory=dict, compare=False)  # about it
     failures: Failures = field(default_factory=Failures, compare=False)
-    settings: Mapping[str, Any] = field(default_factory=dict)  # those of a run that shape spaces
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those of a run that bear on it
     contest: bool = False  # the user has asked for opponents, so one team will not do
     pinned: bool = False  # Python's and NumPy's global generators are seeded at every step
 
@@ -64,15 +65,20 @@ class EnvSpec:
 
     def for_run(self, settings: Mapping[str, Any]) -> Self:
         """The same environment, with those of a run's settings that bear on it."""
-        limit = 0
-        # A bad value is refused later, with the other settings.
-        with suppress(TypeError, ValueError, OverflowError):
-            limit = max(int(settings.get("max_failures", 0)), 0)
+        given = {name: settings[name] for name in BEARING if name in settings}
+        try:
+            given = RunSettings(**given).model_dump(exclude_unset=True)
+        except ValidationError:  # it is refused later, with the other settings
+            given = {}
+        if any(value and key.endswith("encoder") for key, value in settings.items()):
+            given.setdefault("image_size", None)  # it may be built for whole frames
         return replace(
             self,
-            failures=Failures(limit),
-            settings={name: settings[name] for name in SHAPING_SPACES if name in settings},
-            contest=any(settings.get(name) for name in ("opponent", "pool_size", "competitive")),
+            failures=Failures(given.get("max_failures", 0)),
+            settings=given,
+            contest=bool(
+                settings.get("opponent") or given.get("pool_size") or given.get("competitive")
+            ),
         )
 
     def make(self, render: bool = False, worlds: int = 1) -> Any:

@@ -16,6 +16,7 @@ from marl.settings.learners import SHORT_HORIZON, LearnerSettings, OnPolicySetti
 from marl.settings.run import RunSettings
 from marl.spaces.actions import ActionCodec
 from marl.spaces.layouts import layout_of
+from marl.spaces.nested import notes_on
 from marl.spaces.observations import ObservationCodec
 from marl.storage.config import Budget
 from marl_envs.batch import Batch, Group
@@ -107,6 +108,12 @@ class Sizes(RunSettings):
         teams = len(load.batch.teams)
         sides = teams if teams > 1 else facts.agents  # each needs a world of the league
         return {"num_envs": max(count, sides) if self.has_league else count}
+
+    @rule("image_size")
+    def small_images(self, load: Load) -> Values:
+        """Large images fill the replay and slow the network."""
+        notes = (notes_on(group.observation_space) for group in load.batch.groups)
+        return {name: value for each in notes for name, value in each.items()}
 
     @rule("action_scale")
     def useful_actions(self, load: Load) -> Values:

@@ -19,6 +19,7 @@ from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy, weights_of
 from marl.policies.sharing import widened
 from marl.settings.run import RunSettings
+from marl.spaces.nested import notes_on
 from marl.storage.config import Config, validate
 from marl.storage.folder import Folder
 from marl.storage.sources import changed_files, open_config
@@ -59,7 +60,10 @@ class LoadedRun:
                 "if you trust it, name it yourself with --env or env="
             )
         env_spec = env_spec_for(env or name, {**args, **(env_args or {})}, script)
-        env_spec = as_configured(env_spec, config, {}) if config else env_spec
+        notes = dict.fromkeys(("image_size", "action_scale"))  # the policy knows those it needs
+        for group in snapshot.groups:
+            notes |= notes_on(group.observation_space) | notes_on(group.action_space)
+        env_spec = env_spec.for_run({**(config.settings if config else {}), **notes})
         stated = explicit(config.settings, config.auto) if config else {}
         return cls(snapshot, env_spec, folder, stated, config)
 

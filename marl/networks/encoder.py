@@ -36,7 +36,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.codec = codec = ObservationCodec(group.observation_space)
         self.frames, self.history, stack = spec.frame_stack, spec.history, sharing.stack
-        self.custom = nn.ModuleList(custom(codec.space) for _ in range(stack)) if custom else None
+        # An image may have been shrunk.
+        self.space = codec.parts[0].space if isinstance(codec.space, spaces.Box) else codec.space
+        self.custom = nn.ModuleList(custom(self.space) for _ in range(stack)) if custom else None
         self.sets = SetEncoder(stack, group, spec) if spec.network == "set" else None
         measured = torch.from_numpy(codec.measured())
         self.normaliser = Normaliser(measured[:0] if self.sets else measured)
@@ -110,7 +112,7 @@ class Encoder(nn.Module):
         return torch.stack([x[:, :, frame : frame + times] for frame in range(self.frames)], 3)
 
     def _customised(self, x: Tensor, modules: nn.ModuleList) -> Tensor:
-        space = self.codec.space
+        space = self.space
         shape = space.shape if isinstance(space, spaces.Box) else (self.codec.size,)
         shares = x.reshape(len(modules), -1, *shape)
         found = [module(share) for module, share in zip(modules, shares, strict=True)]

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 from marl._utils.errors import MarlError, caution, unknown
-from marl.adapters.agents import name_of
+from marl.adapters.agents import Seats, name_of
 from marl.adapters.arguments import restored
 from marl.adapters.writing import blank_step
 from marl.networks.custom import Network
@@ -39,6 +39,7 @@ class Policy:
 
     def reset(self) -> None:
         """Starts a new episode. Every agent forgets what it has observed."""
+        self._lent = Seats(self._seats)
         for controller in self._controllers.values():
             controller.depth[:] = controller.holding[:] = 0
 
@@ -97,6 +98,7 @@ class Policy:
     def _take(self, snapshot: SavedPolicy) -> None:
         self._snapshot, groups = snapshot, snapshot.groups
         self._seats = {a: (g, seat) for g in groups for seat, a in enumerate(g.agents)}
+        self._lent = Seats(self._seats)
         self._keys = {a: seat_key(groups, g, a, snapshot.fixed) for g in groups for a in g.agents}
         self._step = blank_step(groups, worlds=1)
         self._codecs = {
@@ -111,7 +113,7 @@ class Policy:
         if not isinstance(observations, Mapping):
             raise MarlError(f"act takes {{agent: observation}}, for any of {list(self._seats)}")
         # The dicts from reset() may hold keys that are not agents.
-        names = {agent: name for agent in observations if (name := self._name(agent))}
+        names = {agent: name for agent in observations if (name := self._name(agent, observations))}
         if observations and not names:
             raise unknown("agent", next(iter(observations)), self._seats)
         for stranger in observations.keys() - names.keys():
@@ -168,7 +170,13 @@ class Policy:
         nets = snapshot.nets | {key: snapshot.nets[key].copy(wider)}
         self._take(replace(snapshot, groups=groups, nets=nets))
 
-    def _name(self, agent: Hashable) -> str | None:
+    def _name(self, agent: Hashable, present: Observations) -> str | None:
+        lent, new = self._lent.take(agent, present)
+        if lent:
+            if new and (controller := self._controller(lent)):  # it forgets the seat's last holder
+                seat = self._seats[lent][1]
+                controller.depth[seat] = controller.holding[seat] = 0
+            return lent
         if " at 0x" in name_of(agent):  # objects with no lasting name, in order of appearance
             self._nameless.setdefault(agent, f"agent_{len(self._nameless)}")
         names = self._nameless.get(agent), repr(agent), name_of(agent)

@@ -207,6 +207,9 @@ def require_alike(trained: Group, given: Group, fix: str = "") -> None:
     """Refuses a group that has other agents or spaces than a policy was `trained` for."""
     for what in ("size", "observation_space", "action_space"):
         ours, theirs = getattr(trained, what), getattr(given, what)
+        if (was := nested.notes_on(ours)) != (now := nested.notes_on(theirs)):
+            name = next(iter(was | now))
+            raise MarlError(f"that run had {name}={was.get(name)}, and this needs the same setting")
         if _comparable(ours) != _comparable(theirs):
             raise MarlError(
                 f"that run's {given.name!r} has {what.replace('_', ' ')} {ours}, "

@@ -139,7 +139,8 @@ class BatchPlayer(_UsersBot):
 
     def choose(self, seats: Array, rows: Array, masks: Array | None) -> Array:
         codec, space = self.action_codec, self.obs_codec.space
-        observations = rows.reshape(-1, *space.shape) if isinstance(space, spaces.Box) else rows
+        is_box = isinstance(space, spaces.Box)
+        observations = self.obs_codec.decode(rows).astype(rows.dtype) if is_box else rows
         legal = np.ones((len(rows), codec.options), bool) if masks is None else masks
         given: Any = torch.from_numpy if isinstance(self.function, nn.Module) else np.asarray
         named = {"masks": given(legal)} if self.wants_masks else {}

@@ -35,6 +35,8 @@ class RunSettings(Settings):
     """Weight of the environment's shaping rewards in training. They never enter a score."""
     max_episode_steps: int | None = setting(None, ge=1)
     """Truncate episodes after this many steps."""
+    image_size: int | None = setting(None, ge=16)
+    """Each side of an external environment's images is shrunk to between this and twice this."""
     action_scale: float | None = setting(None, gt=0)
     """Where an external environment's bounds are far wider, actions are spread around this size."""
     evaluations: int = setting(10, ge=1, le=10_000)

@@ -37,7 +37,7 @@ class ActionCodec:
     """Learners keep continuous values in *unit* form, in [-1, 1]; a batch takes real ones.
 
     Between finite bounds the two forms are linear in each other. Where a bound is infinite, or
-    the space has a note of a `scale` that is far below its bounds, real values are evenly spaced
+    the space has a note of an `action_scale` far below its bounds, real values are evenly spaced
     only up to about that scale, and by ratios beyond it.
     """
 
@@ -63,7 +63,7 @@ class ActionCodec:
         starts = (part.start for part in self.parts if part.start is not None)
         self.starts = np.concatenate([np.zeros(0, np.int64), *starts])  # what index 0 stands for
         self.firsts = np.cumsum([0, *self.branches])[:-1]
-        self._map_units(low, high, notes_on(space).get("scale"))
+        self._map_units(low, high, notes_on(space).get("action_scale"))
 
     def _map_units(self, low: Array, high: Array, scale: float | None) -> None:
         """real = centre + half * unit + scale * sinh(slope * unit + shift), with one term used."""

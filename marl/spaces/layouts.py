@@ -2,6 +2,7 @@
 
 from gymnasium import spaces
 
+from marl.spaces.converters import Padded
 from marl.spaces.observations import ObservationCodec, as_image
 from marl_envs.batch import Group
 from marl_envs.entities import Layout, Part
@@ -17,7 +18,8 @@ def set_layout(group: Group) -> Layout:
 def layout_of(group: Group, matrices: bool = False) -> Layout:
     """The parts of the group's flat row, or nothing if it has no entities.
 
-    A Dict shows entities by a Box `[count, size]` under NAME beside `count` flags under NAME_mask.
+    A Sequence has entities. So has a Dict with a Box `[count, size]` under NAME beside `count`
+    flags under NAME_mask.
     Any other such Box may be a board, whose order matters, so it counts only with `matrices`.
     """
     if group.layout:
@@ -32,6 +34,8 @@ def layout_of(group: Group, matrices: bool = False) -> Layout:
         masked = matrix and lengths.get(name + MASK_ENDING) == shape[0]
         if image and not image.is_matrix:
             found[name] = Part(size=lengths[name], ignore=True)  # a CNN reads it
+        elif isinstance(part.converter, Padded):
+            found[name] = Part(size=shape[1], count=shape[0], name=name, mask=shape[1] - 1)
         elif masked or (matrix and matrices):
             found[name] = Part(size=shape[1], count=shape[0], name=name)
             if masked:

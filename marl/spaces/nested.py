@@ -13,20 +13,22 @@ Path = tuple[Any, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
-def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
-    """The plain spaces inside `space`, each with the keys that lead to it."""
+def leaves(
+    space: Space[Any], path: Path = (), also: tuple[type, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """The plain spaces inside `space` and those of the kinds `also`, each with its keys."""
     if isinstance(space, spaces.Dict):
         for key, part in space.items():
-            yield from leaves(part, (*path, key))
+            yield from leaves(part, (*path, key), also)
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space):
-            yield from leaves(part, (*path, index))
-    elif isinstance(space, Leaf):
+            yield from leaves(part, (*path, index), also)
+    elif isinstance(space, (Leaf, *also)):
         yield path, space
     else:
         raise UnsupportedSpace(
-            f"{type(space).__name__} spaces are not supported: use Box, Discrete, "
-            "MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
+            f"{type(space).__name__} spaces are not supported: use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Dict or Tuple of them. An observation may also be a Sequence or Text"
         )
 
 
@@ -72,6 +74,13 @@ def _written(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Dict", "parts": [[key, to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [to_json(part) for part in space]}
+    if isinstance(space, spaces.Sequence):
+        limit = {key: value for key, value in vars(space).items() if key == "max_length"}
+        item = to_json(space.feature_space)
+        return {"type": "Sequence", "item": item, "stack": space.stack, "limit": limit}
+    if isinstance(space, spaces.Text):
+        lengths = {"min_length": space.min_length, "max_length": space.max_length}
+        return {"type": "Text", "lengths": lengths, "charset": space.characters}
     common = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
     if isinstance(space, spaces.Box):
         low, high = (np.unique(a) if (a == a.max()).all() else a for a in (space.low, space.high))
@@ -90,6 +99,12 @@ def _read(data: dict[str, Any]) -> Space[Any]:
             return spaces.Dict([(key, from_json(part)) for key, part in data["parts"]])
         case "Tuple":
             return spaces.Tuple([from_json(part) for part in data["parts"]])
+        case "Sequence":
+            sequence = spaces.Sequence(from_json(data["item"]), stack=data["stack"])
+            vars(sequence).update(data["limit"])
+            return sequence
+        case "Text":
+            return spaces.Text(**data["lengths"], charset=data["charset"])
         case "Box":
             dtype, shape = np.dtype(data["dtype"]).type, tuple(data["shape"])
             low, high = (np.resize(np.array(data[k], dtype), shape) for k in ("low", "high"))

@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl._utils.errors import warn
+from marl.spaces.converters import Converter, Padded, Shrunk, Spelled
 from marl.spaces.masks import MASK as MASK
 from marl.spaces.masks import find_mask as find_mask
-from marl.spaces.nested import Leaf, Path, assemble, leaves, pick
+from marl.spaces.nested import Leaf, Path, assemble, leaves, notes_on, pick
 from marl_envs.batch import Array
 
 SMALLEST_IMAGE = 16
@@ -45,7 +46,7 @@ def as_image(space: Leaf) -> Image | None:
     if not isinstance(space, spaces.Box) or len(space.shape) < 2:
         return None
     shape, low, high = space.shape, float(space.low.min()), float(space.high.max())
-    axis = max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
+    axis = _height_axis(shape)
     bytes_ = high == 255 and low == 0
     scaled = np.issubdtype(space.dtype, np.floating) and low >= -1 and high <= 1
     if min(shape[axis : axis + 2]) < SMALLEST_IMAGE or not (bytes_ or scaled) or low == high:
@@ -66,9 +67,10 @@ class _OneHot(NamedTuple):
 
 class _Part(NamedTuple):
     path: Path
-    space: Leaf
+    space: Leaf  # of what is stored
     columns: slice
     hot: _OneHot | None
+    converter: Converter | None  # from the declared space to `space`
 
 
 class ObservationCodec:
@@ -79,18 +81,23 @@ class ObservationCodec:
     """
 
     def __init__(self, space: Space[Any]) -> None:
+        side = notes_on(space).get("image_size")
         if isinstance(space, spaces.Dict) and MASK in space.spaces:
             space = spaces.Dict([(key, part) for key, part in space.items() if key != MASK])
         self.space = space
-        found = sorted(leaves(space), key=lambda item: as_image(item[1]) is None)
-        self.images = [image for _, leaf in found if (image := as_image(leaf))]
+        found = []
+        for path, declared in leaves(space, also=(spaces.Sequence, spaces.Text)):
+            converter = _converter(declared, side)
+            found.append((path, converter.space if converter else declared, converter))
+        found.sort(key=lambda item: as_image(item[1]) is None)
+        self.images = [image for _, leaf, _ in found if (image := as_image(leaf))]
         self.pictures = self.images  # former name
         self.parts: list[_Part] = []
         self.size = 0
-        for path, leaf in found:
+        for path, leaf, converter in found:
             start, hot = self.size, _one_hot(leaf)
             self.size += len(hot.values) if hot else prod(leaf.shape or ())
-            self.parts.append(_Part(path, leaf, slice(start, self.size), hot))
+            self.parts.append(_Part(path, leaf, slice(start, self.size), hot, converter))
         self.pixels = sum(image.size for image in self.images)
 
         kinds = [np.dtype(np.uint8 if p.hot else p.space.dtype) for p in self.parts]
@@ -102,13 +109,13 @@ class ObservationCodec:
         if set(kinds[: len(self.images)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
             self.dtype, self.packed = np.dtype(np.uint8), self.pixels
         self.length = self.packed + 4 * (self.size - self.packed) if self.packed else self.size
-        self._plain = isinstance(space, spaces.Box) and self.dtype.kind == "f"
+        self._plain = isinstance(space, spaces.Box) and self.dtype.kind == "f" and not side
         self._strays: dict[Path, set[float]] = {}  # the values seen outside each discrete part
 
     def measured(self) -> Array:
         """Which columns after the images hold measurements, as opposed to flags."""
         found = np.zeros(self.size, bool)
-        for _, leaf, columns, _ in self.parts:
+        for _, leaf, columns, *_ in self.parts:
             if isinstance(leaf, spaces.Box):
                 found[columns] = (
                     leaf.dtype.kind == "f" or leaf.high.max() > 1 or leaf.low.min() < -1
@@ -126,7 +133,8 @@ class ObservationCodec:
         observation, axes, packed = self._declared_part(observation), rows.shape[:-1], self.packed
         rest = np.empty((*axes, self.size - packed), np.float32) if packed else rows
         for part in self.parts:
-            value, columns = np.asarray(pick(observation, part.path)), part.columns
+            value, columns = pick(observation, part.path), part.columns
+            value = part.converter.pack(value) if part.converter else np.asarray(value)
             shape = axes + (part.space.shape or ())
             if value.size != prod(shape) or value.shape[: len(axes)] != axes:
                 raise ValueError(f"its shape is {value.shape}, not {shape}")
@@ -148,12 +156,13 @@ class ObservationCodec:
     def decode(self, wide: Array) -> Any:
         """The observation, less its mask, from widened rows."""
         parts = {}
-        for path, leaf, columns, hot in self.parts:
+        for path, leaf, columns, hot, converter in self.parts:
             value = wide[..., columns]
             if hot:
                 firsts = np.unique(hot.entries, return_index=True)[1]
                 value = np.add.reduceat(value * hot.values, firsts, axis=-1)
             shaped = value.astype(leaf.dtype).reshape(wide.shape[:-1] + (leaf.shape or ()))
+            shaped = converter.unpack(shaped) if converter else shaped
             parts[path] = shaped[()] if isinstance(leaf, spaces.Discrete) else shaped
         return assemble(self.space, parts)
 
@@ -191,6 +200,22 @@ class ObservationCodec:
         if len(strays) > 1:
             raise ValueError(f"{part.space} does not hold {sorted(strays)}")
         warn(f"observations stray past {part.space}: widen the space")
+
+
+def _height_axis(shape: tuple[int, ...]) -> int:
+    return max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
+
+
+def _converter(declared: Any, side: int | None) -> Converter | None:
+    """Each side of an image is divided by the largest whole number that leaves `side` pixels."""
+    if isinstance(declared, spaces.Sequence):
+        return Padded(declared)
+    if isinstance(declared, spaces.Text):
+        return Spelled(declared)
+    if side and (image := as_image(declared)) and not image.is_matrix:
+        factors = max(image.height // side, 1), max(image.width // side, 1)
+        return Shrunk(declared, _height_axis(declared.shape), factors) if max(factors) > 1 else None
+    return None
 
 
 def _lost(leaf: Leaf) -> str:

@@ -11,7 +11,7 @@ ADDED_IN_2 = {
     "gumbel": (True, ACTORS),
     "mask_absent": (False, {"maddpg", "matd3"}),
 }
-ADDED_IN_3 = {"action_scale": None}
+ADDED_IN_3 = {"action_scale": None, "image_size": None}
 # These only tuned exploration or optimisation, so a run goes on without them.
 DROPPED_IN_3 = {"priority_beta", "priority_base", "practice_lr", "temperature", "target_noise_clip"}
 DROPPED_IN_3 |= {"ou_mu", "ou_sigma", "ou_second_chance", "ou_second_mu", "ou_second_sigma"}
