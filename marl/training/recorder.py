@@ -131,7 +131,7 @@ class Recorder:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.counted = state["rows"], state["counted"]
         self.failures.count += state["failures"]
-        self.evaluator.setbacks, self.env_changes = state["setbacks"], state.get("env_changes", 0)
+        self.evaluator.setbacks, self.env_changes = state["setbacks"], state["env_changes"]
 
     def _past(self, folder: Folder) -> list[SavedPolicy]:
         """The best snapshot, and one of those before it in turn, which would show a cycle."""

@@ -57,6 +57,7 @@ class Session:
         self.called_off = False  # by a callback
         self._whole = True  # False within a step, where nothing may be saved
         self._saved_at = 0.0
+        self._explained: set[str] = set()  # groups whose updates are known to be eager
         self._evaluation_cost = self._evaluation_seconds = 0.0  # the latest one, and all so far
         self._drawing_due = UNWATCHED_SECONDS if display.console.quiet else 0.0
         self._saving_rate = 1 / DISK_BYTES_PER_SECOND  # seconds a byte
@@ -141,6 +142,7 @@ class Session:
         with self._evaluating(clock):
             evaluation = self.recorder.evaluate(self.folder)
         row = self.recorder.record(self.folder, evaluation, self.seconds)
+        self._explain_eager_updates()
         orders = call(self.callbacks, row)
         self.called_off = orders.stop
         done = finished(self.config, self._progress())
@@ -157,6 +159,12 @@ class Session:
             self._drawing_due = self.seconds + (time.process_time() - start) / DRAW_SHARE
         with self.stop.interruptible():
             self.recorder.film(self.folder)
+
+    def _explain_eager_updates(self) -> None:
+        for group, learner in self.loop.learners.items():
+            if learner.why_eager and group not in self._explained:
+                self._explained.add(group)
+                self.display.say(f"The updates of {group!r} are not recorded: {learner.why_eager}")
 
     def _follow_curriculum(self, changes: dict[str, Any]) -> None:
         """A callback's `changes` begin a stage here, in place of any that were still to come."""
