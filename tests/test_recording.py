@@ -256,6 +256,9 @@ def test_a_replay_that_differs_is_thrown_away(monkeypatch):
 
 
 OPERATIONS = [
+    lambda a, b: (chosen := (x := a.contiguous()).argmax(-1, keepdim=True), x.gather(-1, chosen)),
+    lambda a, b: (x := a.contiguous()).scatter_add(0, x.argmax(0)[None], x[:1] * 2),
+    lambda a, b: (a.new_zeros(a.shape).scatter_(1, a.argmax(1)[:, None], 1.0), a[:2].sum(0)),
     lambda a, b: (a + b, a - b, a * b, a / b, 3 - a, a / 3, -a, a.square(), a.relu()),
     lambda a, b: (a.minimum(b), a.maximum(b), a.clamp(-0.5, 0.7), a.clamp(max=0.1), a.clamp(min=0)),
     lambda a, b: (a < b, a <= b, a > 0, a >= b, a == b, a != b, ~(a < 0) & (b > 0) | (a > 1)),

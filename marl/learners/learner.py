@@ -17,7 +17,7 @@ from marl.learners.saving import load_attributes, save_attributes
 from marl.networks.layers import agents_rows
 from marl.networks.normaliser import Normaliser
 from marl.ops.calls import on_host, unrecordable
-from marl.ops.optimizer import Optimizer, descend
+from marl.ops.optimizer import Optimizer, descend, follow
 from marl.ops.recording.live import live
 from marl.ops.recording.recorded import Recorded
 from marl.policies.base import EncoderPolicy, PolicyNet
@@ -275,8 +275,7 @@ class Learner(ABC):
 
     def move_targets(self, share: float) -> None:
         """Moves every target network that `share` of the way. The off-policy base calls it."""
-        if self._leading:
-            torch._foreach_lerp_(self._following, self._leading, share)
+        follow(self._following, self._leading, share)
 
     def check_shape(self, method: str, what: str, given: Any, shape: tuple[int, ...]) -> None:
         if (found := getattr(given, "shape", None)) != shape:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from marl.learners.learner import Learner, Optimizers, Setup
 from marl.learners.pretraining import Pretraining
-from marl.ops.losses import LOSSES
+from marl.ops.losses import LOSSES, weighted_sum
 from marl.policies.base import PolicyNet
 from marl.replay.links import NONE
 from marl.replay.minibatch import Minibatch, Reader, by_next_row
@@ -19,7 +19,8 @@ from marl.settings.learners import LearnerSettings, OffPolicySettings
 from marl.settings.schedules import line
 from marl.spaces.inputs import Decision, Inputs
 
-CALIBRATE_EVERY = 32  # updates between looks at the observations' statistics
+# Updates between looks at the observations' statistics, in the early updates and afterwards.
+CALIBRATE_EVERY, EARLY_UPDATES = (32, 128), 512
 
 
 class OffPolicyLearner(Learner):
@@ -62,22 +63,23 @@ class OffPolicyLearner(Learner):
             int(max(steps - clock.warmup, 0) // s.update_every)
             for steps in (clock.steps_before, clock.steps)
         )
-        for _ in range(now - before if now > before and self.sampler.ready() else 0):
+        if now > before and self.sampler.ready():
             if clock.steps > clock.practice:
-                self.learn()
-            else:
-                for pretraining in self.pretraining:
-                    pretraining.update()
+                return self.learn(now - before)
+            for pretraining in self.pretraining * (now - before):
+                pretraining.update()
                 self.move_targets(1.0)
 
-    def learn(self) -> None:
-        """Draws a minibatch, updates on it, and moves the target networks."""
-        if self.updates % CALIBRATE_EVERY == 0:
-            batch = self._sample()
-            for policy in self.policies.values():
-                policy.calibrate(batch.of(policy).inputs)
-        self.updates += 1
-        self.recorded_update()
+    def learn(self, count: int = 1) -> None:
+        """Each update draws a minibatch, learns from it, and moves the target networks."""
+        for number in range(count):
+            made = self.updates
+            if calibrating := made % CALIBRATE_EVERY[made >= EARLY_UPDATES] == 0:
+                batch = self._sample()
+                for policy in self.policies.values():
+                    policy.calibrate(batch.of(policy).inputs)
+            self.updates = made + 1
+            self.recorded_update(again=number > 0 and not calibrating)
 
     def _update(self) -> None:
         self.update(self._sample())
@@ -113,7 +115,7 @@ class OffPolicyLearner(Learner):
         first, *rest = (self.td_loss(values, targets, batch.weights) for values in estimates)
         self.minimize("value_loss", sum(rest, first), optimizer)
         self.sampler.update_priorities(batch, estimates[0], targets)
-        self.log("mean_q", (estimates[0].detach() * batch.weights).sum())
+        self.log("mean_q", weighted_sum(estimates[0].detach(), batch.weights))
 
     def act(self, policy: PolicyNet, inputs: Inputs) -> Decision:
         """Random play during the warm-up, and then `explore` with ε-greedy on top."""
@@ -127,9 +129,9 @@ class OffPolicyLearner(Learner):
         if not (choices := len(codec.choices)):
             return decision
         actions = torch.as_tensor(decision.actions).cpu().numpy().copy()
-        lost = self.rng.random(shape) < self.rate(self.settings.epsilon)
+        lost = (self.rng.random(shape) < self.rate(self.settings.epsilon)).nonzero()
         among = None if masks is None else masks[lost]
-        actions[lost, :choices] = codec.random(self.rng, (lost.sum(),), among)[:, :choices]
+        actions[*lost, :choices] = codec.random(self.rng, lost[0].shape, among)[:, :choices]
         return decision._replace(actions=actions)
 
     def metrics(self) -> dict[str, float]:

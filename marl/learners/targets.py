@@ -1,13 +1,12 @@
 """Targets, as pure functions of `[agent, batch]` tensors."""
 
-import torch
 from torch import Tensor
 
 from marl.policies.q_network import masked_argmax
 
 
 def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
-    return torch.addcmul(returns, discounts, next_values)
+    return returns + discounts * next_values
 
 
 def greedy_value(choosing: Tensor, valuing: Tensor, legal: Tensor | None) -> Tensor:

@@ -113,13 +113,14 @@ class SetEncoder(nn.Module):
         ]
         self.lists = nn.ModuleList(self._lists)
         self.register_buffer("plain", torch.from_numpy(np.concatenate(plain)), persistent=False)
+        self._runs = tuple(slice(int(x[0]), int(x[-1]) + 1) for x in plain[1:]) or (slice(0),)
         codec = ObservationCodec(group.observation_space)
         measured = np.concatenate([np.zeros(codec.pixels, bool), codec.measured()])
         self.normaliser = Normaliser(torch.from_numpy(measured)[self.plain])
 
     def forward(self, x: Tensor) -> Tensor:
         """`[agent, batch, time, value]` to `[agent, batch, time, feature]`."""
-        plain = self.normaliser(x.gather(3, self.plain.expand(*x.shape[:3], -1)))
+        plain = self.normaliser(torch.cat([x[..., run] for run in self._runs], -1))
         return torch.cat([plain, *(each(x) for each in self._lists)], -1)
 
     def calibrate(self, rows: Tensor) -> None:

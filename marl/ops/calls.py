@@ -31,14 +31,17 @@ class Task:
     def __call__(self, reads: Arguments, writes: Arguments, parts: int = 1) -> None:
         if tape := listener.get():
             tape.note_task(self, reads, writes, parts)
-        run_table(as_table(self.entry(reads, writes, parts)))
+        if parts == 1 and not tape:  # the same code, and quicker to reach once
+            self._kernel(0, 1, *_arrays(reads), *_arrays(writes))
+        else:
+            run_table(as_table(self.entry(reads, writes, parts)))
 
     def entry(self, reads: Arguments, writes: Arguments, parts: int) -> list[int]:
         """A table's entry for this call. It holds addresses, so keep the arguments alive."""
-        words, kinds = [], []
-        _flatten(arguments := (*reads, *writes), words, kinds)
+        words, kinds = list[int](), list[Any]()
+        _flatten(arguments := _arrays((*reads, *writes)), words, kinds)
         if (key := tuple(kinds)) not in self._addresses:
-            signature = (numba.intp, numba.intp, *map(numba.typeof, _as_arrays(arguments)))
+            signature = (numba.intp, numba.intp, *map(numba.typeof, arguments))
             self._kernel.compile(signature)
             compiled = self._kernel.overloads[signature]
             name = compiled.fndesc.llvm_func_name
@@ -71,29 +74,25 @@ def unrecordable(reason: str) -> None:
         tape.refuse(reason)
 
 
+def _arrays(arguments: Arguments) -> Arguments:
+    found = list(arguments)
+    for index, x in enumerate(arguments):
+        if isinstance(x, Tensor):
+            found[index] = (x.detach() if x.requires_grad else x).numpy()
+        elif type(x) is tuple:
+            found[index] = _arrays(x)
+    return tuple(found)
+
+
 def _flatten(arguments: Arguments, words: list[int], kinds: list[Any]) -> None:
     """Lays arguments out as Numba passes them. An array has no owner, and so counts no uses."""
     for x in arguments:
-        if isinstance(x, Tensor):
-            assert x.is_contiguous() and x.is_cpu
-            size = x.element_size()
-            words += (0, 0, x.numel(), size, x.data_ptr(), *x.shape)
-            words += [stride * size for stride in x.stride()]
-            kinds += x.dtype, x.ndim
-        elif isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray):
             assert x.flags.c_contiguous
-            words += (0, 0, x.size, x.itemsize, x.ctypes.data, *x.shape, *x.strides)
+            words += 0, 0, x.size, x.itemsize, x.ctypes.data, *x.shape, *x.strides
             kinds += x.dtype, x.ndim
         elif isinstance(x, tuple):
             _flatten(x, words, kinds)
         else:
+            assert not isinstance(x, bool)  # which is passed in less than a word
             words.append(x)
-
-
-def _as_arrays(x: Any) -> Any:
-    """An argument of the type that the kernel gets."""
-    if isinstance(x, tuple):
-        return getattr(x, "_make", tuple)(map(_as_arrays, x))
-    if isinstance(x, Tensor):
-        return np.empty((0,) * x.ndim, str(x.dtype).removeprefix("torch."))
-    return x if isinstance(x, np.ndarray) else int(x)

@@ -19,7 +19,7 @@ from marl_envs.compiled import kernel
 
 WIDEST = 512  # outputs; wider layers outgrow the cache, and go to BLAS
 DEEPEST = 4  # layers in one call. Fewer are padded, so that one compiled form serves every depth
-BLOCK = 64  # rows at a time
+BLOCK = 144  # rows at a time
 LEAST_WORK = 200_000  # multiplications that are worth a thread
 Layers = tuple[Array, ...]  # weight, bias, weight, bias, ...
 
@@ -60,7 +60,7 @@ class _MLP(Operation):
         units = sum(shape[2] for shape in shapes[:-1])
         hidden = x.new_empty(units * (agents * rows if keep else parts * BLOCK))
         y = x.new_empty(agents, rows, shapes[-1][2])
-        _forward((x, context, layers, depth, keep), (hidden, y), parts)
+        _forward((x, context, layers, depth, int(keep)), (hidden, y), parts)
         return y, ((x, hidden, layers, depth), parts)
 
     def backward(self, saved: Any, grad: Tensor, wanted: Sequence[bool]) -> Gradients:

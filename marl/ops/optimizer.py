@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from marl.ops.adam import KEPT, OBSERVING, adam_change, adam_step
-from marl.ops.calls import on_host
+from marl.ops.calls import Task, on_host
 from marl.ops.fused import can_fuse
 from marl.ops.soap import OBSERVE_EVERY, REFRESH_EVERY, SoapLayer, as_matrices
+from marl_envs.batch import Array
 
 BETAS = {"adam": (0.9, 0.999), "soap": (0.9, 0.99), "rmsprop": (0.0, 0.99)}
 EPSILON = 1e-8
@@ -119,3 +121,19 @@ def descend(loss: Tensor, optimizers: Iterable[Optimizer]) -> None:
     grads = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     for optimizer in optimizers:
         optimizer.step([next(grads) for _ in optimizer.parameters])
+
+
+def follow(targets: Sequence[Tensor], sources: Sequence[Tensor], share: float) -> None:
+    """Moves each of `targets` that `share` of the way to its source."""
+    for target, source in zip(targets, sources, strict=True):
+        if share < 1 and can_fuse(target) and target.is_contiguous() and source.is_contiguous():
+            _blend((source.view(-1), np.array([share], np.float32)), (target.view(-1),))
+        else:
+            target.lerp_(source, share)
+
+
+@Task
+def _blend(part: int, parts: int, source: Array, share: Array, target: Array) -> None:
+    weight = share[0]
+    for i in range(len(target)):
+        target[i] += weight * (source[i] - target[i])

@@ -11,6 +11,7 @@ from torch import Tensor
 from marl.ops.calls import Task
 from marl.ops.fused import Gradients, Operation
 from marl.ops.threads import parts_for, share
+from marl.ops.tiles import prefetch
 from marl_envs.batch import Array
 
 CLIP = 10.0  # standard deviations
@@ -98,6 +99,8 @@ def _standardise(part: int, parts: int, x: Array, mean: Array, scale: Array, fou
 @Task
 def _gather(part: int, parts: int, table: Array, rows: Array, found: Array) -> None:
     first, last = share(found.shape[1], part, parts)
+    for place in range(first, last):
+        prefetch(table, rows[0, place])
     for place in range(np.uint64(first), np.uint64(last)):
         for agent in range(len(found)):
             source = np.uint64(rows[agent if len(rows) > 1 else 0, place])

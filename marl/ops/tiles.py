@@ -201,3 +201,21 @@ def _transpose_square(_: Any, matrix: Any, out: Any, row: Any, column: Any) -> A
 
     dense = types.float32[:, ::1]
     return types.void(dense, dense, types.intp, types.intp), write
+
+
+@instruction
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Begins to load both ends of `array[row]` into the cache. Any row is allowed."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        given, number = context.make_array(array)(context, builder, values[0]), cgutils.int32_t
+        stride = builder.extract_value(given.strides, 0)
+        start = builder.gep(
+            builder.bitcast(given.data, cgutils.voidptr_t), [builder.mul(stride, values[1])]
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for address in start, builder.gep(start, [builder.sub(stride, stride.type(1))]):
+            builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, types.intp), write

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from marl.ops.calls import Task
+from marl.ops.tiles import prefetch
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel, uniform
 
@@ -110,6 +111,12 @@ def closed_actions(links: Links, row: int, first: int, count: int, oldest: int) 
     return found
 
 
+@kernel
+def _gap(links: Links, row: int, later: int) -> int:
+    """How far round the ring `later` lies from `row`."""
+    return later - row if later >= row else later - row + len(links.serial)
+
+
 @Task
 def follow(
     part: int,
@@ -130,6 +137,11 @@ def follow(
     """
     gamma, scale, shift, count, counted = terms[0], terms[1], terms[2], found.shape[1], 0
     found[:] = 0
+    for row in rows:  # most links lead to the same world's next row
+        for later in range(row, row + steps * len(links.open), len(links.open)):
+            prefetch(links.following, later)
+            prefetch(links.flags, later)
+            prefetch(links.reward, later)
     for index, row in enumerate(rows):
         skip, slot = (
             int(uniform(stream, 0) * closed_actions(links, row, first, count, 0)),
@@ -151,7 +163,7 @@ def follow(
             at, total, discount = row, 0.0, 1.0
             for _ in range(steps):
                 after = links.following[at, first + seat]
-                if after == NONE or (after != end and links.serial[after] > links.serial[end]):
+                if after == NONE or _gap(links, row, after) > _gap(links, row, end):
                     break
                 total += discount * (links.reward[at, first + seat] * scale + shift)
                 last = links.flags[at, first + seat] & TERMINAL

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from marl.ops.calls import Task, on_host, unrecordable
+from marl.ops.tiles import prefetch
 from marl.replay import links
 from marl.replay.buffer import SEQUENCES, Replay
 from marl.replay.links import Links, closed_actions
@@ -157,10 +158,14 @@ def _draw_uniform(
     stream: Array,
     rows: Array,
 ) -> None:
-    drawn, oldest, filled = 0, extent[0], extent[1]
-    while drawn < len(rows):
-        rows[drawn] = int(uniform(stream, 0) * filled)
-        drawn += closed_actions(links, rows[drawn], first, count, oldest) > 0
+    oldest, filled = extent[0], extent[1]
+    for index in range(len(rows)):  # all are asked for before the first is waited for
+        rows[index] = row = int(uniform(stream, 0) * filled)
+        prefetch(links.following, row)
+        prefetch(links.serial, row)
+    for index in range(len(rows)):
+        while not closed_actions(links, rows[index], first, count, oldest):
+            rows[index] = int(uniform(stream, 0) * filled)
 
 
 @kernel

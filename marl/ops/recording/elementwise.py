@@ -46,7 +46,7 @@ def lowered(op: Any, args: Any, kwargs: Any, result: Any) -> list[tuple[Any, ...
         if any(len(operand) > 2 + 2 * AXES for operand in operands):
             return None
         reads = code, out.numel(), np.array(operands)
-        found.append((elementwise, reads, parts_for(out.numel(), LEAST_VALUES), tensors))
+        found.append((elementwise, reads, (), parts_for(out.numel(), LEAST_VALUES), tensors))
     return found or None
 
 
@@ -65,6 +65,9 @@ def _steps(name: str, args: Any, out: Tensor) -> Iterator[Step]:
             yield from ((COPY, out, [0]), (COPY, out.select(axis, index), [x]))
         case "slice_backward", [x, _, *where]:
             yield from ((COPY, out, [0]), (COPY, torch.ops.aten.slice(out, *where), [x]))
+        case "sum", [x, [axis], *_] if x.shape[axis] in (1, 2) and x.dtype is out.dtype and floats:
+            terms = x.split(1, axis)
+            yield ADD if len(terms) > 1 else COPY, out.view_as(terms[0]), terms
         case "gt" | "ge", [a, b]:
             yield LESS if name == "gt" else AT_MOST, out, [b, a]
         case _, [a, b] if name in TESTS or (name in LOGIC and a.dtype is torch.bool):

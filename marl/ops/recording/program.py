@@ -11,7 +11,7 @@ from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
 from marl.ops.calls import Task, as_table
-from marl.ops.recording.elementwise import lowered
+from marl.ops.recording import elementwise, indexing
 from marl.ops.recording.tape import Buffer, Call, View, buffers, copy_all, leaves, mapped
 from marl.ops.threads import run_table
 
@@ -97,9 +97,9 @@ class Program:
             if call.once:
                 self._written[step] = arguments[1]
             return [step]
-        if found := lowered(target, *arguments):
+        if found := indexing.lowered(target, *arguments) or elementwise.lowered(target, *arguments):
             self._kept.append(found)
-            return [task.entry(reads, (), parts) for task, reads, parts, _ in found]
+            return [task.entry(*call) for task, *call, _ in found]
         return [_torch_step(target, *arguments)]
 
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from marl.ops.calls import listener
+from marl.ops.recording.guards import Guards
 from marl.ops.recording.program import Program
 from marl.ops.recording.tape import Tape, copy_all, leaves, mapped
 from marl.ops.recording.watch import Watch
@@ -32,7 +33,7 @@ class Recording:
     signature: list[Any]  # of the arguments
     inputs: list[Tensor]  # where their tensors go
     conditions: list[tuple[Callable[[], bool], bool]]
-    watch: Watch
+    guards: Guards
     program: Program
     written: list[UntypedStorage]  # the lasting memory that it changes
     uses: int = 0
@@ -46,10 +47,14 @@ class Recorded:
         self.why_eager: str | None = None  # if it has tried to record, and could not
         self.replays = 0
         self._recordings: list[Recording] = []
+        self._guarded: set[Recording] = set()  # those whose guards are known to hold
         self._pool: list[UntypedStorage] = []
         self._misses, self._patience = 0, PATIENCE
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, again: bool = False) -> Any:
+        """`again` says that only tensors and live numbers have changed since the last call."""
+        if not again:
+            self._guarded.clear()
         if not self.enabled or listener.get():
             return self.function(*arguments)
         given = leaves(arguments) if arguments else []
@@ -64,6 +69,7 @@ class Recorded:
                 self._patience = max(self._patience // 2, PATIENCE)
             self.replays += 1
             return recording.program.run()
+        self._guarded.clear()
         self._misses += 1
         if self._misses <= self._patience:
             return self.function(*arguments)
@@ -75,7 +81,8 @@ class Recorded:
             if recording.signature != signature:
                 continue
             if all(read() == held for read, held in recording.conditions):
-                if (name := recording.watch.changed()) is None:
+                if recording in self._guarded or (name := recording.guards.changed()) is None:
+                    self._guarded.add(recording)
                     return recording
                 self._recordings.remove(recording)
                 if recording.uses < REPAID:
@@ -89,7 +96,7 @@ class Recorded:
         with (real := Tape(watch)), real.listening():
             result = self.function(*arguments)
         watch.check_draws()
-        changes = None if (name := watch.changed()) is None else f"it changes `{name}`"
+        changes = None if (name := watch.guards.changed()) is None else f"it changes `{name}`"
         self.why_eager = real.refusal or watch.refusal or changes
         if self.why_eager:
             return result
@@ -123,7 +130,7 @@ class Recorded:
         if sum(storage.nbytes() for storage in pool) > MOST_BYTES:
             raise _Refusal("its tensors are so large that a replay would gain nothing")
         self._pool, written = pool, [storage for storage, _ in trial.before.values()]
-        return Recording(signature, inputs, trial.conditions, watch, program, written)
+        return Recording(signature, inputs, trial.conditions, watch.guards, program, written)
 
     def _check(self, recording: Recording, arguments: tuple[Any, ...]) -> Any:
         """Makes the call eagerly, and keeps the recording only if a replay does just the same."""

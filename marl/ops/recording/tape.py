@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -173,16 +173,31 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
         return getattr(tree, "_make", type(tree))([mapped(function, x) for x in tree])
     if isinstance(tree, dict):
         return {key: mapped(function, x) for key, x in tree.items()}
-    if is_dataclass(tree) and not tree.__dataclass_params__.frozen:  # type: ignore[union-attr]
+    if _is_record(tree):
         vars(found := copy(tree)).update(mapped(function, vars(tree)))
         return found
     return function(tree)
 
 
-def leaves(tree: Any, kind: type = object) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, tree)
-    return [x for x in found if isinstance(x, kind)]
+def leaves(tree: Any, kind: Any = object) -> list[Any]:
+    """What `mapped` would visit, of one kind."""
+    found = []
+    for x in (
+        tree.values()
+        if isinstance(tree, dict)
+        else tree
+        if isinstance(tree, tuple | list)
+        else [tree]
+    ):
+        if isinstance(x, tuple | list | dict) or _is_record(x):
+            found += leaves(vars(x) if _is_record(x) else x, kind)
+        elif isinstance(x, kind):
+            found.append(x)
+    return found
+
+
+def _is_record(x: Any) -> bool:
+    return hasattr(kind := type(x), "__dataclass_params__") and not kind.__dataclass_params__.frozen
 
 
 def buffers(tree: Any) -> set[Buffer]:
@@ -204,7 +219,7 @@ def _plain(x: Tensor) -> bool:
 
 
 def _objection(op: Any, given: list[Tensor], result: Any) -> str | None:
-    if leaves(result, int | float | complex):  # type: ignore[arg-type]
+    if leaves(result, int | float | complex):
         return "it reads a tensor's value in Python, as `item()` and `if tensor:` do"
     by_number = op._opname == "index" and all(x.element_size() > 1 for x in given[1:])
     if torch.Tag.dynamic_output_shape in op.tags and not by_number:

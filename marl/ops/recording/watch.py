@@ -9,12 +9,12 @@ import dis
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from functools import cache, cached_property, partial
 from numbers import Number
-from operator import call, eq, getitem, is_
+from operator import getitem
 from types import (
     CodeType,
     EllipsisType,
@@ -31,6 +31,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl.ops.recording.guards import Guards
+
 # These packages keep no state that matters, and have no effects but those in `IMPURE`.
 PURE = {"torch", "numpy", "pydantic", "builtins", "math", "operator", "_operator", "itertools"}
 PURE |= {"functools", "_functools", "collections", "contextlib", "copy", "dataclasses", "abc"}
@@ -42,7 +44,7 @@ IMPURE |= {"load", "loadtxt", "fromfile", "save", "savez", "savetxt"}
 # With these, code could read an attribute or a tensor's values without our seeing it.
 REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "attrgetter", "__dict__"}
 ESCAPES = {"numpy", "tolist", "__dlpack__", "__array__"}
-OURS = ("marl.",)  # whose reflection names each attribute on the same line
+OURS = ("marl.",)  # whose code is never replaced, and names each attribute that it reads
 TRUSTED = ("marl.ops.", "marl.replay.")  # which call `unrecordable` where that applies
 CONSTANTS = (NoneType, Number, str, bytes, slice, range, Enum, EllipsisType, UnionType)
 CONSTANTS += (GetSetDescriptorType, type(inspect.Attribute.name))  # `__dict__`; a tuple's field
@@ -50,34 +52,19 @@ CONSTANTS += (np.generic, np.dtype, np.ufunc, torch.dtype, torch.device, torch.m
 WRAPPERS = (MethodType, staticmethod, classmethod, property, cached_property, partial)
 WRAPPED = "__self__", "__func__", "fget", "fset", "func", "args", "keywords"
 MOST_ITEMS, MOST_BYTES = 256, 4096  # in a container or an array that is checked at each replay
+NEVER_REBOUND = {"__doc__", "__dict__", *vars(torch.nn.Module())} - {"training"}
 HEAP_TYPE = 1 << 9  # the flag of a class that is not written in C
 
 
 class Watch:
     def __init__(self, *roots: object) -> None:
         self.refusal: str | None = None
-        # A guard has a getter, the value that it gave, and a name.
-        self._same: tuple[list[Any], ...] = [], [], []
-        self._equal: tuple[list[Any], ...] = [], [], []
+        self.guards = Guards()
         self._names: set[str] = set()
         self._namespaces: list[tuple[Mapping[str, Any], type | None]] = []
         self._reached: dict[Any, Any] = {}  # objects by id, and what has been looked at
         self._generators: dict[np.random.Generator, Any] = {}
         self._reach(roots, "self")
-
-    def changed(self) -> str | None:
-        """The name of something that is no longer as it was read."""
-        (getters, values, _), (others, equals, _) = self._same, self._equal
-        with suppress(LookupError, ValueError):  # an item or a variable has gone
-            if all(map(is_, map(call, getters), values)) and list(map(call, others)) == equals:
-                return None
-        for guards, agree in (self._equal, eq), (self._same, is_):
-            for get, value, name in zip(*guards, strict=True):
-                with suppress(LookupError, ValueError):
-                    if agree(get(), value):
-                        continue
-                return str(name)
-        return None
 
     @contextmanager
     def tracing(self, on: bool = True) -> Iterator[None]:
@@ -135,9 +122,8 @@ class Watch:
     def _follow(self, frame: FrameType, chain: list[str]) -> None:
         """A global name, and the attributes after it for as long as they lead through modules."""
         value = frame.f_globals.get(name := chain[0], frame.f_builtins.get(name))
-        if (place := (id(frame.f_globals), name)) not in self._reached:
-            self._reached[place] = True
-            self._guard(self._same, partial(frame.f_globals.get, name), name)
+        if not (frame.f_globals.get("__name__", "").startswith(OURS) and _is_code(value)):
+            self.guards.add(name, dict.get, frame.f_globals, name)
         for attribute in chain[1:]:
             if not (isinstance(value, ModuleType) and _is_pure(value.__name__)):
                 break
@@ -147,12 +133,10 @@ class Watch:
     def _look_up(self, namespace: Mapping[str, Any], name: str, kind: type | None) -> None:
         # A property hides an instance's own entry. It is traced like any other code.
         if name in namespace and not isinstance(inspect.getattr_static(kind, name, 0), property):
-            self._guard(self._same, partial(namespace.get, name), name)
+            ours = namespace.get("__module__", "").startswith(OURS) and _is_code(namespace[name])
+            if not (ours or name in NEVER_REBOUND):
+                self.guards.add(name, getitem, namespace, name)
             self._reach(namespace[name], name)
-
-    def _guard(self, guards: tuple[list[Any], ...], get: Callable[[], Any], name: str) -> None:
-        for column, item in zip(guards, (get, get(), name), strict=True):
-            column.append(item)
 
     def _reach(self, value: Any, name: str) -> None:
         if isinstance(value, CONSTANTS) or type(value) is object or id(value) in self._reached:
@@ -165,7 +149,7 @@ class Watch:
         elif isinstance(value, np.ndarray):
             if value.nbytes > MOST_BYTES or value.dtype == object:
                 return self._refuse(f"it reads the array `{name}`")
-            self._guard(self._equal, value.tobytes, name)
+            self.guards.add(name, np.ndarray.tobytes, value)
         elif isinstance(value, tuple | frozenset | list | deque | set | dict):
             self._container(value, name)
         elif isinstance(value, WRAPPERS):
@@ -176,23 +160,21 @@ class Watch:
     def _tensor(self, tensor: Tensor, name: str) -> None:
         if tensor.layout is not torch.strided or not tensor.is_leaf:
             return self._refuse(f"it keeps the tensor `{name}` from an earlier call")
-        self._guard(self._equal, tensor.data_ptr, name)
-        for attribute in ("requires_grad", "grad", "_backward_hooks")[
-            : 1 + 2 * tensor.requires_grad
-        ]:
-            self._guard(self._same, partial(getattr, tensor, attribute), f"{name}.{attribute}")
-        self._reach((tensor._backward_hooks, vars(tensor) or None), name)
+        self.guards.add(name, Tensor.data_ptr, tensor)
+        if self.guards.add(name, getattr, tensor, "requires_grad"):
+            self.guards.add(f"{name}.grad", getattr, tensor, "grad")
+            self._reach(self.guards.add(name, getattr, tensor, "_backward_hooks"), name)
+        self._reach(vars(tensor) or None, name)
 
     def _container(self, container: Any, name: str) -> None:
         if len(container) > MOST_ITEMS and not isinstance(container, tuple):
             return self._refuse(f"it reads `{name}`, which is long")
         if not isinstance(container, tuple | frozenset):
-            self._guard(self._equal, container.__len__, name)
-        if isinstance(container, set) or (isinstance(container, dict) and container):
-            self._guard(self._equal, partial(tuple, container), name)
-        if isinstance(container, list | deque | dict):
-            for key in container if isinstance(container, dict) else range(len(container)):
-                self._guard(self._same, partial(getitem, container, key), name)
+            self.guards.add(name, frozenset if isinstance(container, set) else len, container)
+        for key in container if isinstance(container, dict) else ():
+            self.guards.add(name, dict.get, container, key)
+        for index in range(len(container) if isinstance(container, list | deque) else 0):
+            self.guards.add(name, getitem, container, index)
         for item in (*container, *(container.values() if isinstance(container, dict) else ())):
             self._reach(item, name)
         if hasattr(container, "__dict__") and _package(type(container).__module__) not in PURE:
@@ -200,9 +182,8 @@ class Watch:
 
     def _object(self, value: Any, name: str) -> None:
         """A module, a class, a function or an instance."""
-        is_module = isinstance(value, ModuleType)
+        is_module, is_code = isinstance(value, ModuleType), _is_code(value)
         origin = value.__name__ if is_module else getattr(value, "__module__", None) or "builtins"
-        is_code = is_module or (callable(value) and hasattr(value, "__name__"))
         if _is_pure(origin) and is_code:
             if value.__name__ in IMPURE or origin == "numpy" == value.__name__:
                 self._refuse(f"it uses `{name}`")
@@ -214,16 +195,14 @@ class Watch:
         if foreign or in_c or not hasattr(value, "__dict__"):
             return self._refuse(f"it uses `{name}`")
         if inspect.isfunction(value):
-            for variable, cell in zip(
-                value.__code__.co_freevars, value.__closure__ or (), strict=True
-            ):
-                self._guard(self._same, partial(getattr, cell, "cell_contents"), variable)
-                self._reach(cell.cell_contents, variable)
+            for index, variable in enumerate(value.__code__.co_freevars):
+                cell = (value.__closure__ or ())[index]
+                self._reach(self.guards.add(variable, getattr, cell, "cell_contents"), variable)
             self._reach((value.__defaults__, value.__kwdefaults__), name)
             if not vars(value):
                 return
         self._reach(value.__bases__ if isinstance(value, type) else type(value), name)
-        self._guard(self._equal, vars(value).__len__, f"{name}'s attributes")
+        self.guards.add(f"the attributes of {name}", len, vars(value))
         self._namespaces.append((vars(value), kind := None if is_code else type(value)))
         for known in self._names & vars(value).keys():
             self._look_up(vars(value), known, kind)
@@ -253,6 +232,10 @@ def _lines(code: CodeType) -> dict[int | None, Line]:
                 constants = step.argval if isinstance(step.argval, tuple) else [step.argval]
                 names.update(text for text in constants if isinstance(text, str))
     return found
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, ModuleType) or (callable(value) and hasattr(value, "__name__"))
 
 
 def _package(module: str) -> str:
