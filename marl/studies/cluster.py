@@ -86,7 +86,9 @@ class Cluster:
                 if jobs and self.client.status == "running" and self.client.run(_stop, study):
                     deadline = time.monotonic() + 2 * GRACE
                     for future, job in jobs.items():
-                        _collect(future, job, max(deadline - time.monotonic(), HEARTBEAT))
+                        wait = max(deadline - time.monotonic(), HEARTBEAT)
+                        if scores := _collect(future, job, wait).scores:
+                            job.store(scores)
 
     def close(self) -> None:
         self.client.close()

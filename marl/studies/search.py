@@ -108,10 +108,8 @@ class Search:
         """`earlier` are the `params` and `settings` of trials that the journal may lack."""
         for name in optuna.get_all_study_names(self.storage):
             trials = optuna.load_study(study_name=name, storage=self.storage).trials
-            known = [{"params": t.params, "settings": t.user_attrs.get("settings")} for t in trials]
-            earlier = max(
-                earlier, [trial for trial in known if trial["settings"] is not None], key=len
-            )
+            known = [{"params": t.params} | t.user_attrs for t in trials if t.user_attrs]
+            earlier = max(earlier, known, key=len)
         defaults = {key: self._default_param(key) for key in self.space}
         for old in earlier or [{"params": defaults, "settings": {}}]:
             params = {k: v for k, v in old["params"].items() if _holds(self.space.get(k), v)}
@@ -128,9 +126,8 @@ class Search:
             while len(self.running) < min(runner.slots, max(total // ROUNDS, RANDOM_TRIALS)):
                 # The sampler needs the results of the random trials, or it would be random too.
                 early = any(number < RANDOM_TRIALS for number in self.running.values())
-                if not waiting and len(self.trials) >= min(
-                    total, RANDOM_TRIALS if early else total
-                ):
+                allowed = min(total, RANDOM_TRIALS) if early else total
+                if not waiting and len(self.trials) >= allowed:
                     break
                 self._begin(waiting.popleft() if waiting else self._ask())
             write_table(self.folder / "trials.csv", self.table())

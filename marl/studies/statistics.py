@@ -1,6 +1,6 @@
 """Statistics for a handful of seeds, after Agarwal et al. (2021). One run is one sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -78,10 +78,13 @@ def chance_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> Estimat
     return Estimate(value, float(low), float(high), min(m, n))
 
 
-def compare_all(scores: Mapping[str, Sequence[float]]) -> list[Comparison]:
+def compare_all(
+    scores: Mapping[str, Sequence[float]], failed: Collection[str] = ()
+) -> list[Comparison]:
     """Every pair of methods, by the Mann-Whitney test with the Benjamini-Hochberg adjustment.
 
-    The test decides, not the interval, which knows nothing of the other pairs.
+    The test decides, not the interval, which knows nothing of the other pairs. A method that has
+    `failed` runs is never clearly better, since those may have been its worst.
     """
     pairs = list(combinations(scores, 2))
     tests = [stats.mannwhitneyu(scores[a], scores[b]) for a, b in pairs]
@@ -92,7 +95,7 @@ def compare_all(scores: Mapping[str, Sequence[float]]) -> list[Comparison]:
         if test.statistic < len(scores[a]) * len(scores[b]) / 2:
             a, b = b, a
         chance = chance_of_beating(scores[a], scores[b])
-        clear = chance.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE
+        clear = chance.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE and a not in failed
         found.append(Comparison(a, b, chance, float(p), bool(clear)))
     return found
 

@@ -1,6 +1,7 @@
 """A study's record, `study.json`: its grid, and each run's final scores or error."""
 
 import json
+from collections import Counter
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -97,6 +98,10 @@ class Study(BaseModel):
             if run.scores is not None:
                 found[run.method].append(run)
         return {method: runs for method, runs in found.items() if runs}
+
+    def failures(self, task: str) -> Counter[str]:
+        """How many runs of each method have failed."""
+        return Counter(run.method for run in self.failed if run.task == task)
 
     def scores(self, task: str | None = None, measure: str = "score") -> dict[str, list[float]]:
         """`{method: [one value for each finished seed]}`."""

@@ -1,6 +1,6 @@
 """`marl.tune`: searches for settings, checks the best on fresh seeds, and writes a scenario."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
@@ -119,7 +119,10 @@ def tune(target: Target, algo: Algo = None, *, trials: int = 30, **options: Any)
             check = conduct(layout, runner, folder / "check", shared, display)
 
             tuning.scores, rivals = check.scores(), [method.name for method in methods[1:]]
-            tuning.better, tuning.verdict = judge(tuning.scores, bool(tuning.settings), rivals)
+            failed = check.failures(task.name)
+            tuning.better, tuning.verdict = judge(
+                tuning.scores, bool(tuning.settings), rivals, failed
+            )
             request = shared.request(target, methods[0])
             tuning.write_script(scenario_script(request, start.config, folder, tuning.verdict))
             write_record(folder / RECORD, tuning)
@@ -145,7 +148,12 @@ def _open(folder: Path, config: Config) -> Tuning:
     return tuning
 
 
-def judge(scores: Mapping[str, list[float]], changed: bool, rivals: list[str]) -> tuple[bool, str]:
+def judge(
+    scores: Mapping[str, list[float]],
+    changed: bool,
+    rivals: list[str],
+    failed: Collection[str] = (),
+) -> tuple[bool, str]:
     """Whether the winner clearly beats the defaults, and what can be said of it."""
     better, lines = False, [] if changed else ["No trial scored above the defaults."]
     for rival in rivals if changed else rivals[1:]:
@@ -155,7 +163,7 @@ def judge(scores: Mapping[str, list[float]], changed: bool, rivals: list[str]) -
                 f"better than {RIVALS[rival]}."
             )
             continue
-        (pair,) = compare_all({name: scores[name] for name in (TUNED, rival)})
+        (pair,) = compare_all({name: scores[name] for name in (TUNED, rival)}, failed)
         how = "better" if pair.better == TUNED else "worse"
         how = f"clearly {how} than" if pair.clear else "not clearly different from"
         lines.append(f"The tuned settings are {how} {RIVALS[rival]} (p = {pair.p:.2g}).")

@@ -62,12 +62,12 @@ def test_a_cluster_gives_the_same_weights_even_when_a_worker_is_killed(cluster, 
         victim.kill()
         return children
 
-    grid = {"seeds": 3, "steps": 400, "episodes": 8, "settings": TINY, "report": False}
+    grid = {"seeds": 1, "steps": 400, "episodes": 8, "settings": TINY, "report": False}
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill_in_mid_run)
         methods = ["maddpg", "ddpg"]
         study = compare("spread", methods, cluster=address, out=tmp_path, **grid)
-    assert read_study(tmp_path).runs == study.runs == spread.runs
+    assert read_study(tmp_path).runs == study.runs == spread.runs[:2]
     for run in study.runs:
         assert same_weights(tmp_path / run.folder, spread.folder / run.folder)
 

@@ -69,6 +69,11 @@ def test_five_seeds_that_do_not_overlap_are_clear():
     assert pair.p == pytest.approx(2 / 252)  # 2 of the ways to pick five ranks from ten
 
 
+def test_a_method_whose_worst_runs_may_have_failed_is_not_clearly_better():
+    scores = {"low": [1, 2, 3, 4, 5], "high": [6, 7, 8, 9, 10]}
+    assert [compare_all(scores, [name])[0].clear for name in scores] == [True, False]
+
+
 def test_four_seeds_are_too_few_however_far_apart():
     (pair,) = compare_all({"low": [1, 2, 3, 4], "high": [106, 107, 108, 109]})
     assert pair.p < 0.05 and not pair.clear

@@ -165,7 +165,9 @@ class _Examiner:
             lines,
             meaning,
         )
-        return Measure(key, meaning, estimates, compare_all(shown), verdict(shown), plot)
+        failed = self.study.failures(self.task.name)
+        pairs = compare_all(shown, failed)
+        return Measure(key, meaning, estimates, pairs, verdict(shown, failed), plot)
 
     def _cross_play(self, assets: ReportAssets, side: Side) -> CrossPlay:
         """Each run meets the next seed, so that none plays those that it was trained with."""

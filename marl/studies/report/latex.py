@@ -29,8 +29,8 @@ def table(study: Study, findings: Sequence[ReportData], overall: Overall | None)
             columns[found.task.name + side] = _cells(measure)
     if overall:
         columns["Normalised IQM"] = {
-            method: f"${value:.2f}$ $[{low:.2f}, {high:.2f}]$"
-            for method, (value, low, high, _) in overall.iqm.items()
+            method: f"${value:.2f}$" + (f" $[{low:.2f}, {high:.2f}]$" if seeds > 1 else "")
+            for method, (value, low, high, seeds) in overall.iqm.items()
         }
     rows = [
         " & ".join([text(method), *(cells.get(method, "--") for cells in columns.values())])

@@ -1,7 +1,7 @@
 """How a study's measures and figures are written, on the terminal and in the report."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from marl.evaluation.arena import Side, caveats
 from marl.studies.job import Outcome
@@ -57,15 +57,18 @@ def news(outcome: Outcome) -> str:
 
 def task_caveats(study: Study, task: Task) -> list[str]:
     runs = study.finished(task.name)
-    return caveats({method: [run.scores or {} for run in runs[method]] for method in runs})
+    lines = caveats({method: [run.scores or {} for run in runs[method]] for method in runs})
+    if failed := [f"{count} of {method}" for method, count in study.failures(task.name).items()]:
+        lines.append(f"Runs failed, and are left out: {', '.join(failed)}.")
+    return lines
 
 
-def verdict(scores: Mapping[str, list[float]]) -> list[str]:
+def verdict(scores: Mapping[str, list[float]], failed: Collection[str] = ()) -> list[str]:
     """Whom the first of `scores` clearly beats."""
     if min(map(len, scores.values())) < ENOUGH_SEEDS:
         return [f"Too few seeds to conclude: that takes at least {ENOUGH_SEEDS}."]
     best, *rest = shown = list(scores)[:MOST_SHOWN]
-    pairs = compare_all({method: scores[method] for method in shown})
+    pairs = compare_all({method: scores[method] for method in shown}, failed)
     beaten = [pair.worse for pair in pairs if pair.clear and pair.better == best]
     lines = [f"{best} clearly beats {', '.join(beaten)}."] if beaten else []
     if level := [method for method in rest if method not in beaten]:
@@ -85,7 +88,8 @@ def summary(study: Study, with_verdict: bool = True) -> str:
             value, low, high, seeds = estimate(values)
             span = f"{number(low)} to {number(high)}, {seeds} seeds" if seeds > 1 else "1 seed"
             lines.append(f"  {method:{width}}  {number(value):>8}  ({span})")
-        remarks = task_caveats(study, task) + (verdict(scores) if with_verdict else [])
+        remarks = task_caveats(study, task)
+        remarks += verdict(scores, study.failures(task.name)) if with_verdict else []
         lines += [f"  {remark}" for remark in remarks]
     if study.failed:
         lines += ["", f"{len(study.failed)} failed; the same command tries them again:"]
