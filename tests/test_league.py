@@ -83,13 +83,11 @@ def test_a_snapshot_that_has_left_finishes_its_episodes():
         while loop.steps < 600:
             first = loop.batch.now.first.copy()
             loop.advance(0)
-            for world, index in enumerate(league.drawn):
-                member = league.members[index]
-                assert not member.retired if first[world] else member is holders[world]
+            for world, member in league.drawn.items():
+                assert member is (league.snapshots[0] if first[world] else holders[world])
                 holders[world] = member
             met |= set(holders.values())
-            assert sum(not member.retired for member in league.members) == 1
-    assert len(met) > 10 > len(league.members)
+    assert len(met) > 10 and len(league.snapshots) == 1
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])

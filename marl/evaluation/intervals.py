@@ -22,11 +22,7 @@ def student(degrees: float) -> float:
 
 def mean_interval(values: Array) -> Interval:
     """Student's t interval, for one value from each episode. NaN is "not reported"."""
-    values = values[np.isfinite(values)]
-    if len(values) < 2:
-        return None
-    reach = student(len(values) - 1) * values.std(ddof=1) / sqrt(len(values))
-    return [float(values.mean() - reach), float(values.mean() + reach)]
+    return sum_interval([values[np.isfinite(values)]])
 
 
 def sum_interval(samples: Sequence[Array]) -> Interval:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from marl._utils.errors import MarlError, caution, unknown
+from marl._utils.errors import EnvError, MarlError, caution, unknown
 from marl.adapters.agents import Seats, name_of
 from marl.adapters.arguments import restored
-from marl.adapters.writing import blank_step
+from marl.adapters.writing import StepWriter
 from marl.networks.custom import Network
 from marl.networks.encoder import EncoderClass
 from marl.policies.base import PolicyNet
@@ -20,10 +20,10 @@ from marl.policies.bots import ScriptedPlayer
 from marl.policies.controller import GroupController, Question
 from marl.policies.player import NetworkPlayer, Player, RandomPlayer
 from marl.policies.randomness import seeded
-from marl.policies.saved import SavedPolicy, seat_key, weights_of
+from marl.policies.saved import SavedPolicy, weights_of
 from marl.spaces.actions import ActionCodec
-from marl.spaces.observations import ObservationCodec, find_mask
-from marl_envs.batch import Array, Group
+from marl.spaces.masks import MASK, find_mask
+from marl_envs.batch import Array
 from marl_envs.catalog import CATALOG, make_game
 
 Observations = Mapping[Any, Any]  # by agent, like the infos
@@ -96,16 +96,9 @@ class Policy:
         return {agent: answers[controller][seat, 0] for agent, (controller, seat) in movers.items()}
 
     def _take(self, snapshot: SavedPolicy) -> None:
-        self._snapshot, groups = snapshot, snapshot.groups
-        self._seats = {a: (g, seat) for g in groups for seat, a in enumerate(g.agents)}
-        self._lent = Seats(self._seats)
-        self._keys = {a: seat_key(groups, g, a, snapshot.fixed) for g in groups for a in g.agents}
-        self._step = blank_step(groups, worlds=1)
-        self._codecs = {
-            g.name: (ObservationCodec(g.observation_space), ActionCodec(g.action_space))
-            for g in groups
-        }
-        self._heard = {group.name for net in snapshot.nets.values() for group in net.team}
+        self._snapshot, self._writer = snapshot, StepWriter(snapshot.groups, worlds=1)
+        self._seats = {a: (g, seat) for g in snapshot.groups for seat, a in enumerate(g.agents)}
+        self._step, self._lent = self._writer.now, Seats(self._seats)
         self._controllers: dict[str, GroupController] = {}  # by key
 
     def _show_all(self, observations: Any, infos: Any) -> Movers:
@@ -118,57 +111,46 @@ class Policy:
             raise unknown("agent", next(iter(observations)), self._seats)
         for stranger in observations.keys() - names.keys():
             caution(f"this policy has never heard of {stranger!r}, which gets no action")
-        shown = {a: (observations[a], (infos or {}).get(a) or {}) for a in names}
-        for agent, name in names.items():
-            self._follow_mask(name, *shown[agent])
-        step, movers, offered = self._step, Movers(), dict[str, dict[int, Array]]()
-        step.acting[:] = False
-        for agent, name in names.items():
-            (group, seat), (observation, info) = self._seats[name], shown[agent]
-            if controller := self._controller(name):
-                movers[agent] = controller, seat
-            self._show(name, observation, info)
-            if "afterstates" in info:
-                offered.setdefault(group.name, {})[seat] = np.asarray(info["afterstates"])
-        step.afterstates = {
-            name: np.concatenate([rows[seat] for seat in sorted(rows)], dtype=np.float32)
-            for name, rows in offered.items()
+        shown = {
+            name: self._as_read(name, observations[agent], (infos or {}).get(agent) or {})
+            for agent, name in names.items()
         }
-        return movers
-
-    def _show(self, name: str, observation: Any, info: Any) -> None:
-        (group, seat), step = self._seats[name], self._step
-        obs_codec, action_codec = self._codecs[group.name]
-        step.acting[0, group.slots.start + seat] = True
+        self._writer.drop(slice(None))
+        offered: dict[str, list[Any]] = {}
         try:
-            if not self._reads_afterstates(name):
-                obs_codec.encode(observation, row := step.observations[group.name][0, seat])
-                if not np.isfinite(obs_codec.widen(row)).all():
-                    raise ValueError("it holds NaN or infinity")
-            if action_codec.options:
-                mask = find_mask(observation, info)
-                legal = step.masks[group.name][0, seat]
-                legal[:] = True if mask is None else action_codec.flat_mask(mask)
-                if not action_codec.playable(legal):
-                    raise ValueError("its mask allows no move")
-        except (ValueError, TypeError, LookupError) as error:
-            raise MarlError(f"the observation of {name} is unusable: {error}") from None
+            for name in (name for name in self._seats if name in shown):
+                (group, seat), (observation, info) = self._seats[name], shown[name]
+                self._step.acting[0, group.slots.start + seat] = True
+                self._writer.show(group.name, (0, seat), name, observation, info, None, False)
+                if "afterstates" in info:
+                    offered.setdefault(group.name, []).append(info["afterstates"])
+        except EnvError as error:
+            raise MarlError(str(error)) from None
+        for _, problem in self._writer.problems():
+            raise MarlError(problem)
+        self._step.afterstates = {
+            g: np.concatenate(x, dtype=np.float32) for g, x in offered.items()
+        }
+        return {
+            agent: (controller, self._seats[name][1])
+            for agent, name in names.items()
+            if (controller := self._controller(name))
+        }
 
-    def _reads_afterstates(self, name: str) -> bool:
-        net = self._snapshot.nets.get(self._keys[name])
-        return bool(net and net.reads_afterstates)
-
-    def _follow_mask(self, name: str, observation: Any, info: Any) -> None:
-        """A policy that reads only afterstates can play a game with another number of actions."""
-        group, snapshot, key = self._seats[name][0], self._snapshot, self._keys[name]
-        mask = find_mask(observation, info) if self._reads_afterstates(name) else None
-        if mask is None or np.size(mask) == self._codecs[group.name][1].options:
-            return
-        start = self._codecs[group.name][1].starts[0]
-        wider = replace(group, action_space=spaces.Discrete(np.size(mask), start=start))
-        groups = tuple(wider if other is group else other for other in snapshot.groups)
-        nets = snapshot.nets | {key: snapshot.nets[key].copy(wider)}
-        self._take(replace(snapshot, groups=groups, nets=nets))
+    def _as_read(self, name: str, observation: Any, info: Any) -> tuple[Any, Any]:
+        """An afterstate policy reads only its moves, so it can play a game that extends its own."""
+        group, snapshot = self._seats[name][0], self._snapshot
+        net, mask = snapshot.nets.get(group.name), find_mask(observation, info)
+        alone = snapshot.fixed.keys().isdisjoint(group.agents)  # no other player reads the group
+        if not (net and net.reads_afterstates and alone) or mask is None:
+            return observation, info
+        moves = spaces.Discrete(np.size(mask), start=ActionCodec(group.action_space).starts[0])
+        blind = replace(group, observation_space=spaces.Discrete(1), action_space=moves)
+        if blind != group:
+            groups = tuple(blind if other is group else other for other in snapshot.groups)
+            nets = snapshot.nets | {group.name: net.copy(blind)}
+            self._take(replace(snapshot, groups=groups, nets=nets))
+        return 0, {**info, MASK: mask}
 
     def _name(self, agent: Hashable, present: Observations) -> str | None:
         lent, new = self._lent.take(agent, present)
@@ -184,26 +166,25 @@ class Policy:
 
     def _controller(self, name: str) -> GroupController | None:
         """None for an agent that the user must play, but whose teammates read what it sees."""
-        group, key = self._seats[name][0], self._keys[name]
-        if key not in self._controllers and (player := self._player(group, key)):
-            seats = np.array([[self._keys[agent] == key for agent in group.agents]])
-            self._controllers[key] = GroupController(group, player, seats)
-        if key not in self._controllers and group.name not in self._heard:
+        group, snapshot = self._seats[name][0], self._snapshot
+        if (key := snapshot.key(group, name)) in self._controllers:
+            return self._controllers[key]
+        if key in snapshot.nets:
+            player: Player = NetworkPlayer(snapshot.nets[key], self._rng)
+        elif snapshot.fixed[key] == "random":
+            player = RandomPlayer(group, self._rng)
+        elif snapshot.fixed[key] == "scripted" and snapshot.env in CATALOG:
+            player = ScriptedPlayer(group, make_game(snapshot.env, restored(snapshot.env_args)))
+        elif any(group.name == other.name for net in snapshot.nets.values() for other in net.team):
+            return None
+        else:
             raise MarlError(
-                f"{key!r} was played by {self._snapshot.fixed[key]}, "
+                f"{key!r} was played by {snapshot.fixed[key]}, "
                 "and loading a policy never imports code: choose its actions yourself"
             )
-        return self._controllers.get(key)
-
-    def _player(self, group: Group, key: str) -> Player | None:
-        snapshot = self._snapshot
-        if key in snapshot.nets:
-            return NetworkPlayer(snapshot.nets[key], self._rng)
-        if snapshot.fixed[key] == "random":
-            return RandomPlayer(group, self._rng)
-        if snapshot.fixed[key] == "scripted" and snapshot.env in CATALOG:
-            return ScriptedPlayer(group, make_game(snapshot.env, restored(snapshot.env_args)))
-        return None
+        seats = np.array([[snapshot.key(group, agent) == key for agent in group.agents]])
+        self._controllers[key] = GroupController(group, player, seats)
+        return self._controllers[key]
 
 
 def load(

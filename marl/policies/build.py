@@ -45,14 +45,12 @@ def class_name(kind: Any) -> str:
     return getattr(kind, "__name__", "encoder")  # any callable may make an encoder
 
 
-def find_class(role: str, name: str, sources: Sequence[str], imports: bool) -> Any:
+def find_class(role: str, name: str, source: str, imports: bool) -> Any:
     """The user's class `name`, from code that a run's config names. A policy's is its learner."""
-    for source in (source for source in sources if imports or user_code.is_imported(source)):
+    if user_code.is_code(source) and (imports or user_code.is_imported(source)):
         with suppress(MarlError) if user_code.is_live(source) else nullcontext():
             found = user_code.resolve(source)
-            found = getattr(found, "policy_kind", None) if role == "policy" else found
-            if found and class_name(found) == name:
-                return found
+            return policy_class(found) if role == "policy" else found
     raise MarlError(
         f"this run was trained with the {role} {name}: open it from Python, passing {role}={name}"
     )

@@ -19,6 +19,7 @@ from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Actions, Array, Group, Step
 
 ALL = slice(None)
+MEMORY = "history", "depth", "holding", "actions", "state"  # what a checkpoint keeps
 Question = Callable[[PolicyNet, Inputs], Tensor]
 
 
@@ -97,14 +98,6 @@ class GroupController:
         copy.state[copy.depth == 0] = 0
         copy._remember(step, acting)
         return copy.inputs(step, acting)
-
-    def state_dict(self) -> dict[str, Array]:
-        names = "history", "depth", "holding", "actions", "state"
-        return {name: getattr(self, name) for name in names}
-
-    def load_state_dict(self, state: dict[str, Array]) -> None:
-        for name, saved in state.items():
-            getattr(self, name)[...] = saved
 
     def _candidates(self, step: Step, acting: Array, worlds: Array | slice) -> Candidates:
         movers, actions = legal_moves(step, self.group)
@@ -188,11 +181,15 @@ class Controller:
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        return {str(index): each.state_dict() for index, each in enumerate(self.controllers)}
+        return {
+            str(index): {name: getattr(controller, name) for name in MEMORY}
+            for index, controller in enumerate(self.controllers)
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for index, controller in enumerate(self.controllers):
-            controller.load_state_dict(state[str(index)])
+        for index, arrays in state.items():
+            for name, saved in arrays.items():
+                getattr(self.controllers[int(index)], name)[...] = saved
 
 
 def _rows(step: Step, group: Group) -> Array:

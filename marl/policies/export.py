@@ -66,11 +66,9 @@ def export(
 
 def _write(net: PolicyNet, path: Path) -> None:
     module = graph_of(net)
-    chatter = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in chatter]
+    silenced = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # the exporter's advice is for its own developers
     try:
-        for logger in chatter:
-            logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"), torch.no_grad(), unfused():
             program = torch.onnx.export(
                 module.eval(),
@@ -85,8 +83,7 @@ def _write(net: PolicyNet, path: Path) -> None:
         reason = one_line(error.__cause__ or error, 300)
         raise RunError(f"the policy of {net.group.name!r} cannot be exported: {reason}") from error
     finally:
-        for logger, level in zip(chatter, levels, strict=True):
-            logger.setLevel(level)
+        logging.disable(silenced)
     assert program
     model = program.model_proto
     for graph in (model.graph, *model.functions):  # their notes hold tracebacks, with local paths

@@ -10,11 +10,10 @@ from torch import nn
 from marl._utils import user_code
 from marl._utils.bundle import shipped_policy
 from marl._utils.errors import MarlError, unknown
-from marl.policies.base import PolicyNet
 from marl.policies.bots import BatchPlayer, FunctionPlayer, ScriptedPlayer
 from marl.policies.controller import GroupController
 from marl.policies.player import NetworkPlayer, Player, RandomPlayer
-from marl.policies.saved import PLAIN, UNTRUSTED, SavedPolicy, seat_key, weights_of
+from marl.policies.saved import PLAIN, UNTRUSTED, SavedPolicy, weights_of
 from marl.replay.buffer import CPU
 from marl.storage.folder import Folder
 from marl_envs.batch import Array, Batch, Group
@@ -78,13 +77,6 @@ class PlayerFactory:
         """What `source` plays the group with. It refuses a group that it cannot play."""
         return self._make(*self._find(source, group, ""), group, rng, CPU)
 
-    def network(self, source: Source, group: Group, agents: Iterable[str]) -> PolicyNet | None:
-        """The network with which `source` plays all those `agents`, if there is one."""
-        (found, key), *others = {self._find(source, group, agent) for agent in agents}
-        if others or isinstance(found, str):
-            return None
-        return found.net_for(group, self.batch.groups, key)
-
     def _find(self, source: Source, group: Group, agent: str) -> tuple[Source, str]:
         """Follows runs to their fixed players. Ends at a bot, or at a policy and a key in it."""
         if isinstance(source, str):
@@ -96,7 +88,7 @@ class PlayerFactory:
             if not is_run(source):
                 return source, ""
             source = self.snapshot(source)
-        key = seat_key(self.batch.groups, group, agent, source.fixed)
+        key = source.key(group, agent)
         if key in source.fixed and key not in source.nets:
             return self._find(source.fixed[key], group, agent)
         return source, key

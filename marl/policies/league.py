@@ -1,5 +1,6 @@
 """A league: the players that the learners meet in some worlds, drawn anew for each episode."""
 
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from marl._utils.errors import MarlError
-from marl.policies.controller import GroupController
+from marl.policies.controller import Controller, GroupController
 from marl.policies.factory import PlayerFactory, Source
 from marl.policies.lineup import sides_of, trained_seats, winners
 from marl.policies.saved import SavedPolicy
@@ -27,7 +28,6 @@ class Member:
     homes: list[Array]  # for each controller, its seats if every world drew this member
     scores: Array  # [side]: the learners' recent score against it
     episodes: Array  # [side]
-    retired: bool = False  # it only finishes the episodes that it has begun
 
 
 class League:
@@ -47,8 +47,7 @@ class League:
         rng: np.random.Generator,
         device: torch.device,
     ) -> None:
-        self.factory, self.learners, self.size = factory, learners, size
-        self.rng, self.device = rng, device
+        self.factory, self.learners, self.rng, self.device = factory, learners, rng, device
         batch, self.contest = factory.batch, len(factory.batch.teams) > 1
         trained, sides = trained_seats(batch.groups, learners), sides_of(batch)
         self.sides = sides[sides @ trained]
@@ -59,51 +58,31 @@ class League:
         # Fixed players keep their seats, unless there are no others for a member to take.
         self.seats = np.zeros((batch.worlds, len(trained)), bool)
         self.seats[:worlds] = ~self.sides[self.side] & (trained | (len(self.sides) == 1))
-        self.drawn = np.zeros(worlds, np.int64)  # each world's member
         self.named = [self._member(name) for name in named]
-        self.snapshots: list[Member] = []
+        self.snapshots = deque[Member](maxlen=size)
+        self.drawn: dict[int, Member] = {}  # by world; one that has left finishes its episode
         self.due = 0  # the step of the next snapshot
         self.playing: list[GroupController] = []
 
-    @property
-    def members(self) -> list[Member]:
-        return self.named + self.snapshots
-
     def begin(self, step: Step, steps: int) -> None:
         """Draws a member for each world that begins an episode, after `steps` of training."""
-        if not len(worlds := np.flatnonzero(step.first[: len(self.drawn)])):
+        if not len(worlds := np.flatnonzero(step.first[: len(self.side)])):
             return
-        if self.size and steps >= self.due:
+        if self.snapshots.maxlen and steps >= self.due:
             self.due = ceil(steps * GROWTH) + 1
             self.snapshots.append(self._snapshot({}))
-            for old in self.snapshots[: -self.size]:
-                old.retired = True
-        ladders = self.probabilities().cumsum(0)[:-1, self.side[worlds]]
-        self.drawn[worlds] = (self.rng.random(len(worlds)) >= ladders).sum(0)
-        for index, member in reversed(list(enumerate(self.members))):
-            if member.retired and index not in self.drawn:
-                self.snapshots.remove(member)
-                self.drawn -= self.drawn > index
+        members = [*self.named, *self.snapshots]
+        for side in np.unique(self.side[worlds]):
+            ours, weights = worlds[self.side[worlds] == side], self._weights(members, side)
+            draws = self.rng.choice(len(members), len(ours), p=weights / weights.sum())
+            self.drawn |= {int(w): members[draw] for w, draw in zip(ours, draws, strict=True)}
         self._seat()
-
-    def probabilities(self) -> Array:
-        """`[member, side]`. The harder an opponent is to beat, the likelier. Partners are equal."""
-        active = np.array([not member.retired for member in self.members])[:, None]
-        scores = np.array([member.scores for member in self.members])
-        met = active & (np.array([member.episodes for member in self.members]) > 0)
-        weights = np.ones_like(scores)
-        for side, known in enumerate(met.T if self.contest else ()):
-            if known.any() and (spread := np.ptp(scores[known, side])):
-                ease = (scores[known, side] - scores[known, side].min()) / spread
-                weights[known, side] -= (1 - LEAST_WEIGHT) * ease
-        return np.asarray(weights * active / (weights * active).sum(0))
 
     def record(self, ended: Array, returns: Array, stats: Mapping[str, Array]) -> None:
         """Counts the episodes that have `ended`: by wins where there is a stat, else by return."""
-        members = self.members
         wins = winners(returns, stats, self.sides) if "won" in stats else None
-        for world in np.flatnonzero(ended[: len(self.drawn)]):
-            member, side = members[self.drawn[world]], self.side[world]
+        for world in np.flatnonzero(ended[: len(self.side)]):
+            member, side = self.drawn[int(world)], self.side[world]
             score = returns[world, self.sides[side]].mean() if wins is None else wins[world, side]
             member.episodes[side] += 1
             rate = 1 / min(member.episodes[side], MEMORY)
@@ -114,31 +93,42 @@ class League:
             nets = member.source.nets if isinstance(member.source, SavedPolicy) else {}
             return {
                 "weights": {name: net.state_dict() for name, net in nets.items()},
-                "controllers": {str(i): c.state_dict() for i, c in enumerate(member.controllers)},
-                "record": {name: getattr(member, name) for name in ("scores", "episodes")},
-                "retired": member.retired,
+                "controllers": Controller(member.controllers).state_dict(),
+                "record": {"scores": member.scores, "episodes": member.episodes},
             }
 
-        members = {str(index): state(member) for index, member in enumerate(self.members)}
-        return {"members": members, "named": len(self.named), "drawn": self.drawn, "due": self.due}
+        # Those that have left the league come last.
+        members = list(dict.fromkeys([*self.named, *self.snapshots, *self.drawn.values()]))
+        return {
+            "members": {str(index): state(member) for index, member in enumerate(members)},
+            "counts": [len(self.named), len(self.snapshots)],
+            "drawn": [members.index(self.drawn[world]) for world in sorted(self.drawn)],
+            "due": self.due,
+        }
 
     def load_state_dict(self, state: dict[str, Any], same_episodes: bool = True) -> None:
         """Without `same_episodes` it takes only the snapshots, and the next step begins anew."""
-        saved = list(state["members"].values())
-        self.snapshots = [self._snapshot(each["weights"]) for each in saved[state["named"] :]]
-        for member, each in zip(self.snapshots, saved[state["named"] :], strict=True):
-            member.retired = each["retired"]
-        self.due = state["due"]
-        if not same_episodes:
-            return
-        if state["named"] != len(self.named):
+        saved, (named, snapshots) = list(state["members"].values()), state["counts"]
+        if named != len(self.named):
             raise ValueError("the setting league has changed")
-        self.drawn[:] = state["drawn"]
-        for member, each in zip(self.members, saved, strict=True):
-            vars(member).update({name: np.array(x) for name, x in each["record"].items()})
-            for index, arrays in each["controllers"].items():
-                member.controllers[int(index)].load_state_dict(arrays)
-        self._seat()
+        members = self.named + [self._snapshot(each["weights"]) for each in saved[named:]]
+        self.snapshots.extend(members[named : named + snapshots])
+        self.due = state["due"]
+        if same_episodes:
+            self.drawn = dict(enumerate(members[i] for i in state["drawn"][: len(self.side)]))
+            for member, each in zip(members, saved, strict=True):
+                vars(member).update(each["record"])
+                Controller(member.controllers).load_state_dict(each["controllers"])
+            self._seat()
+
+    def _weights(self, members: Sequence[Member], side: int) -> Array:
+        """The harder an opponent is to beat, the likelier. Partners are equal."""
+        scores = np.array([member.scores[side] for member in members])
+        met = np.array([member.episodes[side] > 0 for member in members])
+        if not (self.contest and met.any() and (spread := np.ptp(scores[met]))):
+            return np.ones(len(members))
+        ease = (scores - scores[met].min()) / spread
+        return np.where(met, 1 - (1 - LEAST_WEIGHT) * ease, 1)
 
     def _snapshot(self, weights: Mapping[str, Any]) -> Member:
         """A copy of the learners' networks, with any stored `weights`."""
@@ -155,11 +145,10 @@ class League:
         return Member(source, controllers, homes, np.zeros(sides), np.zeros(sides, np.int64))
 
     def _seat(self) -> None:
-        self.playing, members = [], self.members
-        for index in np.unique(self.drawn) if members else ():
-            worlds = np.zeros(len(self.seats), bool)
-            worlds[: len(self.drawn)] = self.drawn == index
-            member = members[index]
+        held = defaultdict[Member, Array](lambda: np.zeros(len(self.seats), bool))
+        for world in sorted(self.drawn):
+            held[self.drawn[world]][world] = True
+        self.playing = [controller for member in held for controller in member.controllers]
+        for member, worlds in held.items():
             for controller, home in zip(member.controllers, member.homes, strict=True):
                 controller.seats = home & worlds
-                self.playing.append(controller)

@@ -10,7 +10,7 @@ from marl._utils.errors import MarlError
 from marl.policies.controller import Controller
 from marl.policies.factory import PlayerFactory
 from marl.policies.factory import Source as Source
-from marl.policies.saved import SavedPolicy, seat_key
+from marl.policies.saved import SavedPolicy
 from marl_envs.batch import Array, Batch, Group
 
 
@@ -59,7 +59,7 @@ class Lineup:
     def seating(cls, batch: Batch, player: Source, seats: Array, other: Source) -> Self:
         """`player` holds `seats`, which are bool `[turn, slot]`, and `other` holds the rest."""
         turns = [tuple(player if own else other for own in turn) for turn in seats]
-        return cls(turns, seats, seats & trained_seats(batch.groups, player), contest=True)
+        return cls(turns, seats, scored=seats, contest=True)
 
     @property
     def has_random_player(self) -> bool:
@@ -77,16 +77,12 @@ class Lineup:
         return Controller(controllers)
 
 
-def fixed_players(groups: Sequence[Group], fixed: Mapping[str, str]) -> list[str | None]:
-    """By slot, from the players that `fixed` names for groups and for agents."""
-    keys = (seat_key(groups, group, agent, fixed) for group in groups for agent in group.agents)
-    return [fixed.get(key) for key in keys]
-
-
 def trained_seats(groups: Sequence[Group], player: Source) -> Array:
     """Bool `[slot]`: all but those that fixed players held while `player` was trained."""
-    fixed = player.fixed if isinstance(player, SavedPolicy) else {}
-    return np.array([name is None for name in fixed_players(groups, fixed)])
+    seats = [(group, agent) for group in groups for agent in group.agents]
+    if not isinstance(player, SavedPolicy):
+        return np.ones(len(seats), bool)
+    return np.array([player.fixed.keys().isdisjoint({g.name, player.key(g, a)}) for g, a in seats])
 
 
 def team_seats(batch: Batch, teams: Sequence[Sequence[str]] | None = None) -> Array:

@@ -1,6 +1,6 @@
 """A saved policy: one safetensors file that holds its own spaces and network shapes."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from os import PathLike
@@ -82,7 +82,9 @@ class SavedPolicy:
             names = {spec.users_classes.get(role) for spec in specs.values()} - {None}
             if given[role] and (len(names) == 1 or class_name(given[role]) == name):
                 return given[role]
-            return find_class(role, name, _sources(config(), key, role, imports), imports)
+            return find_class(
+                role, name, _source(config(), key, owners[key], role, imports), imports
+            )
 
         try:
             groups, nets = groups_in(tree), {}
@@ -104,6 +106,11 @@ class SavedPolicy:
             reason = one_line(error, 200)
             raise DamagedError(f"{path} does not hold a policy that fits ({reason})") from None
 
+    def key(self, group: Group, agent: str) -> str:
+        """The agent's name if it has a player of its own, and otherwise its group's."""
+        own = agent in self.fixed or agent in self.nets
+        return agent if own and all(agent != other.name for other in self.groups) else group.name
+
     def net_for(self, group: Group, groups: Sequence[Group], key: str = "") -> PolicyNet:
         """The network under `key`, or else the group's own, for an environment of `groups`."""
         net = self.nets.get(key or group.name)
@@ -119,17 +126,11 @@ class SavedPolicy:
 
     def play_greedily(self, greedy: bool | None) -> None:
         """Makes the trained actors play their likeliest actions, or sample. None does nothing."""
-        trained = [net for key, net in self.nets.items() if key not in self.fixed]
+        trained = [n for k, n in self.nets.items() if k == n.group.name and k not in self.fixed]
         for net in trained if greedy is not None else ():
             if greedy is False and not isinstance(net, Actor):
                 raise MarlError(f"the policy of {net.group.name!r} has no probabilities to sample")
             net.spec = net.spec.model_copy(update={"greedy": greedy})
-
-
-def seat_key(groups: Sequence[Group], group: Group, agent: str, fixed: Container[str]) -> str:
-    """The agent's name if it has a fixed player of its own, and otherwise its group's."""
-    own = agent in fixed and all(agent != other.name for other in groups)
-    return agent if own else group.name
 
 
 def spec_of(run: str, group: str) -> NetworkSpec | None:
@@ -170,18 +171,16 @@ def _vouched(fixed: dict[str, str], config: Config | None) -> dict[str, str]:
     }
 
 
-def _sources(config: Config | None, key: str, role: str, imports: bool) -> list[str]:
+def _source(config: Config | None, key: str, group: Group, role: str, imports: bool) -> str:
     """The code that `config` names for a role. A frozen run's is in that run's own config."""
     if config is None:
-        return []
-    algos = config.algo if isinstance(config.algo, dict) else {key: config.algo or ""}
-    if (frozen := Folder(Path(algos.get(key, "")))).path.is_absolute() and frozen.config.is_file():
-        return _sources(_config(frozen.weights("best"), None, imports), "", role, imports)
-    named = algos if role == "policy" else config.settings
-    # The group's own come first.
-    keys = sorted(named, key=lambda name: name.partition(".")[0] != key)
-    found = (named[name] for name in keys if role in ("policy", name.rpartition(".")[2]))
-    return [source for source in found if source and user_code.is_code(source)]
+        return ""
+    algo = config.algo or ""
+    algo = algo.get(key) or algo.get(group.name, "") if isinstance(algo, dict) else algo
+    if Path(algo).is_absolute() and not user_code.is_code(algo):
+        return _source(_config(Path(algo), Path(algo), imports), key, group, role, imports)
+    own = config.settings.get(f"{group.name}.{role}") or config.settings.get(role)
+    return algo if role == "policy" else own or ""
 
 
 def weights_of(run: str | PathLike[str], which: str = "best") -> Path:

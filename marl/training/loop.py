@@ -57,7 +57,6 @@ class Loop:
             returns, ended = self.episode_stats.returns, step.done & ~step.failed
             self.episodes += int(ended.sum())
             self.return_sum += returns[ended].sum(0)
-            self.failures += int(step.failed.sum())
             self.replay.abandon_episodes(step.failed)
             if league:
                 league.record(ended, returns, self.episode_stats.stats)
@@ -83,7 +82,7 @@ class Loop:
         self.episode_stats = EpisodeStats(batch, run.max_episode_steps)
         batch.keep_info(list(plan.contents.info))
         self.episode_stats.add(batch.reset(seed_for("training", config.seed)))
-        self.episodes = self.failures = 0
+        self.episodes = 0
         self.return_sum = np.zeros(len(batch.agents))  # over all finished episodes
 
     @property
@@ -98,9 +97,8 @@ class Loop:
         return replace(self._policy, nets=nets, steps=self.steps)
 
     def state_dict(self) -> dict[str, Any]:
-        counts = ("steps", "episodes", "failures", "return_sum")
         return {
-            "counts": {name: getattr(self, name) for name in counts},
+            "counts": {name: getattr(self, name) for name in ("steps", "episodes", "return_sum")},
             "layout": [self.replay.worlds, self.replay.length],
             "rng": self.rng.bit_generator.state,
             "worlds": self.batch.snapshot(),
@@ -109,11 +107,10 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any], keep_replay: bool = True) -> None:
         """Without `keep_replay`, the replay begins empty and every world begins an episode."""
-        counts = dict(state["counts"])
-        if len(counts["return_sum"]) != len(self.return_sum):
-            del counts["return_sum"]
-        self.clock.steps = counts.pop("steps")
-        vars(self).update(counts)
+        counts = state["counts"]
+        self.clock.steps, self.episodes = counts["steps"], counts["episodes"]
+        if len(counts["return_sum"]) == len(self.return_sum):
+            self.return_sum = counts["return_sum"]
         self.rng.bit_generator.state = state["rng"]
         if not keep_replay:
             self._load_learners(state["parts"])
@@ -170,10 +167,12 @@ class Loop:
         controllers = factory.controllers(self._policy, ~self.learning, self.rng, device)
         self.players: dict[str, Player] = {c.group.name: c.player for c in controllers}
         self.players |= {name: NetworkPlayer(net, self.rng) for name, net in self.trained.items()}
-        places = {agent: (group, (agent,)) for group in batch.groups for agent in group.agents}
-        seats = places | {group.name: (group, group.agents) for group in batch.groups}
-        found = {key: factory.network(player, *seats[key]) for key, player in fixed.items()}
-        self._frozen = {key: net for key, net in found.items() if net}
+        self._frozen = {
+            c.group.name if c.seats.all() and c.group.name in fixed else agent: c.player.net
+            for c in controllers
+            for agent, seats in zip(c.group.agents, c.seats, strict=True)
+            if c.player.net and seats.any()
+        }
         return controllers
 
     def _build_learners(self) -> dict[str, Learner]:

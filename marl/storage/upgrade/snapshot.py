@@ -25,15 +25,15 @@ def upgrade_loop(loop: Tree) -> None:
     for group in groups:
         own.append(next(controllers))
         opponents += [next(controllers)] if group in pool["rival"] else []
-    members = [_member(weights, []) for weights in pool["past"].values()]
-    members.insert(0, _member(pool["rival"], opponents) | {"retired": True})
+    members = [{"weights": past, "controllers": {}, "record": {}} for past in pool["past"].values()]
+    members.append({"weights": pool["rival"], "controllers": _numbered(opponents), "record": {}})
     parts["controller"] = _numbered(own)
-    parts["league"] = {"members": _numbered(members), "named": 0, "drawn": 0, "due": 0}
-
-
-def _member(weights: Tree, controllers: list[Tree]) -> Tree:
-    states = _numbered(controllers)
-    return {"weights": weights, "controllers": states, "record": {}, "retired": False}
+    parts["league"] = {
+        "members": _numbered(members),
+        "counts": [0, len(pool["past"])],
+        "drawn": [len(pool["past"])] * loop["layout"][0],
+        "due": 0,
+    }
 
 
 def _numbered(items: list[Tree]) -> Tree:
