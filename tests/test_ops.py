@@ -17,6 +17,7 @@ from torch import nn
 from marl.learners import MLP, Sharing
 from marl.ops import fused
 from marl.ops.gru import UnrolledGRU
+from marl.ops.losses import weighted_sum
 from marl.ops.mlp import mlp
 from marl.ops.nearest import Columns, Nearest
 from marl.ops.optimizer import Optimizer, descend
@@ -66,6 +67,7 @@ def test_mlp(threads, stack, given_stack, rows, widths):
 def test_small_operations(threads):
     torch.manual_seed(0)
     assert_as_defined(sum_of_others, draw(4, 70, 170))
+    assert_as_defined(weighted_sum, draw(4, 70), torch.rand(4, 70))
     assert_as_defined(standardise, 9 * torch.randn(3, 901, 1, 7), torch.randn(7), torch.rand(7))
     column, rows = torch.randn(50, 3, 7), torch.randint(50, (3, 101))
     for table in column, column > 0, column.double(), column[..., 0].contiguous():

@@ -225,6 +225,19 @@ def test_an_effect_that_cannot_be_guarded_is_never_replayed(effect):
     assert function.why_eager.startswith("it uses") and not function.replays
 
 
+def test_an_update_whose_shapes_keep_changing_says_so():
+    function = Recorded(lambda x: x.sum())
+    assert [function(torch.ones(size)) for size in range(30)] == list(range(30))
+    assert "shapes" in function.why_eager
+
+
+def test_a_learners_own_helpers_may_have_any_private_name():
+    class Tidy(DQN):
+        _update = _sample = _log = _explore = _progress = _value = None
+
+    assert_replayed(both_ways(toys.Quiz, Tidy))
+
+
 def test_each_shape_has_its_own_recording():
     function = Recorded(lambda x: (2 * x).sum(0))
     for turn in range(40):
@@ -259,6 +272,7 @@ OPERATIONS = [
     lambda a, b: (chosen := (x := a.contiguous()).argmax(-1, keepdim=True), x.gather(-1, chosen)),
     lambda a, b: (x := a.contiguous()).scatter_add(0, x.argmax(0)[None], x[:1] * 2),
     lambda a, b: (a.new_zeros(a.shape).scatter_(1, a.argmax(1)[:, None], 1.0), a[:2].sum(0)),
+    lambda a, b: (a[:4].sum(0), a[..., :3].sum(-1, keepdim=True), a[:, :1].sum(1)),
     lambda a, b: (a + b, a - b, a * b, a / b, 3 - a, a / 3, -a, a.square(), a.relu()),
     lambda a, b: (a.minimum(b), a.maximum(b), a.clamp(-0.5, 0.7), a.clamp(max=0.1), a.clamp(min=0)),
     lambda a, b: (a < b, a <= b, a > 0, a >= b, a == b, a != b, ~(a < 0) & (b > 0) | (a > 1)),

@@ -80,6 +80,7 @@ class Learner(ABC):
     """The class of the policies that it trains, or the `kind` of a built-in one."""
     settings: Any
     policy: Any
+    recorded_update: Recorded
 
     @classmethod
     def needs(cls, settings: Any, groups: Sequence[Group]) -> Needs:
@@ -110,9 +111,8 @@ class Learner(ABC):
         self.window: int = self.settings.window if recurrent else 1
         self._targets: dict[nn.Module, Any] = {}
         self._leading, self._following = list[Tensor](), list[Tensor]()  # their weights
-        self.recorded_update = self.recorded(self._update)
         self._explorers = {
-            policy: self.recorded(partial(self._explore, policy))
+            policy: self.recorded(partial(self.__explore, policy))
             for policy in self.policies.values()
         }
         self._unsaved = {*vars(self), "_unsaved"} - {"policies"}
@@ -140,13 +140,9 @@ class Learner(ABC):
     @property
     def why_eager(self) -> str | None:
         """Why its updates are not replayed, once that has been tried."""
-        return self.recorded_update.why_eager
+        return self.recorded_update.why_eager if hasattr(self, "recorded_update") else None
 
-    def _update(self, *arguments: Any) -> None:
-        """The part of `train` that is recorded."""
-        raise NotImplementedError
-
-    def _explore(self, policy: PolicyNet, inputs: Inputs) -> Decision:
+    def __explore(self, policy: PolicyNet, inputs: Inputs) -> Decision:
         decision, name = self.explore(policy, inputs), type(self).__name__
         if not isinstance(decision, Decision):
             raise MarlError(f"{name}.explore must return Decision(actions, state, extras)")
@@ -162,12 +158,9 @@ class Learner(ABC):
         """The rewards to learn from. It is given each transition once, before any return."""
         return batch.rewards
 
-    @property
-    def shapes_rewards(self) -> bool:
-        return type(self).shape_rewards is not Learner.shape_rewards
-
-    def store_shaped(self, batch: Minibatch) -> None:
-        if len(batch.rows):
+    def store_shaped(self, transitions: Callable[[], Minibatch]) -> None:
+        shapes = type(self).shape_rewards is not Learner.shape_rewards
+        if shapes and len((batch := transitions()).rows):
             rewards = self.shape_rewards(batch)
             self.check_shape("shape_rewards", "rewards", rewards, batch.weights.shape)
             batch.store_rewards(rewards)
@@ -184,9 +177,9 @@ class Learner(ABC):
     @property
     def progress(self) -> float:
         """The fraction that is used of the budget after the warm-up. Schedules follow it."""
-        return live(self._progress)
+        return live(self.__progress)
 
-    def _progress(self) -> float:
+    def __progress(self) -> float:
         before = self.warmup_progress
         return max(self.clock.progress - before, 0) / (1 - before) if before < 1 else 0.0
 
@@ -194,7 +187,7 @@ class Learner(ABC):
         """The present value of a setting that may change over the budget."""
         if isinstance(schedule, int | float):
             return schedule
-        return live(lambda: float(rate(schedule, self._progress())))
+        return live(lambda: float(rate(schedule, self.__progress())))
 
     def make_optimizer(
         self,
@@ -240,12 +233,9 @@ class Learner(ABC):
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Adds `value` to the mean that becomes the column `name/GROUP` of the metrics."""
-        if isinstance(value, Tensor):
-            on_host(partial(self._log, name), [value.detach()])
-        else:
-            on_host(partial(self._log, name, value))
+        on_host(partial(self.__log, name), [value.detach() if isinstance(value, Tensor) else value])
 
-    def _log(self, name: str, value: Tensor | float) -> None:
+    def __log(self, name: str, value: Tensor | float) -> None:
         if not isfinite(number := float(value)):
             raise RunError(
                 f"the {name.replace('_', ' ')} of {self.policy.group.name!r} is not finite "

@@ -44,6 +44,7 @@ class OffPolicyLearner(Learner):
             if s.prioritized
             else Sampler(*source)
         )
+        self.recorded_update = self.recorded(self.__update)
         self.has_extras = True  # until `explore` shows that the warm-up can do without it
         self.pretraining = [
             Pretraining(self, p) for p in self.policies.values() if self.clock.practice
@@ -55,8 +56,7 @@ class OffPolicyLearner(Learner):
 
     def train(self) -> None:
         s, clock = self.settings, self.clock
-        if self.shapes_rewards:
-            self.store_shaped(self._just_closed())
+        self.store_shaped(self.__just_closed)
         if s.prioritized:
             self.sampler.add_priorities(self.rate(self.priority_beta))
         before, now = (
@@ -75,21 +75,21 @@ class OffPolicyLearner(Learner):
         for number in range(count):
             made = self.updates
             if calibrating := made % CALIBRATE_EVERY[made >= EARLY_UPDATES] == 0:
-                batch = self._sample()
+                batch = self.__sample()
                 for policy in self.policies.values():
                     policy.calibrate(batch.of(policy).inputs)
             self.updates = made + 1
             self.recorded_update(again=number > 0 and not calibrating)
 
-    def _update(self) -> None:
-        self.update(self._sample())
+    def __update(self) -> None:
+        self.update(self.__sample())
         if self.updates % self.settings.target_every == 0:
             self.move_targets(self.settings.tau)
 
-    def _sample(self) -> Minibatch:
+    def __sample(self) -> Minibatch:
         return self.sampler.sample(self.settings.batch_size, self.settings.n_step, self.rewards)
 
-    def _just_closed(self) -> Minibatch:
+    def __just_closed(self) -> Minibatch:
         """The transitions that the latest step completed."""
         replay, closed = self.replay, self.replay.closed[:, self.slots]
         rows = np.unique(closed[closed != NONE]).astype(np.int64)
@@ -126,12 +126,12 @@ class OffPolicyLearner(Learner):
             self.has_extras = bool(extras)
             return Decision(codec.random(self.rng, shape, masks), extras=extras)
         decision = super().act(policy, inputs)
-        if not (choices := len(codec.choices)):
+        if not (branches := len(codec.branches)):
             return decision
         actions = torch.as_tensor(decision.actions).cpu().numpy().copy()
         lost = (self.rng.random(shape) < self.rate(self.settings.epsilon)).nonzero()
         among = None if masks is None else masks[lost]
-        actions[*lost, :choices] = codec.random(self.rng, lost[0].shape, among)[:, :choices]
+        actions[*lost, :branches] = codec.random(self.rng, lost[0].shape, among)[:, :branches]
         return decision._replace(actions=actions)
 
     def metrics(self) -> dict[str, float]:

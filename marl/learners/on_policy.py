@@ -33,7 +33,8 @@ class OnPolicyLearner(Learner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.calibrated = False
-        self._value = self.recorded(self._checked_value)
+        self.recorded_update = self.recorded(lambda *given: self.update(*given))
+        self.__value = self.recorded(self.__checked_value)
 
     @abstractmethod
     def update(self, batch: Minibatch) -> None:
@@ -56,10 +57,9 @@ class OnPolicyLearner(Learner):
         rollout = Rollout(self.replay, Reader.of(self.policy), self.slots, self.window)
         # The first rollout, and any in the warm-up, only show the scale of the observations.
         if self.calibrated and self.clock.steps > self.clock.warmup:
-            if self.shapes_rewards:
-                self.store_shaped(rollout.whole(self.rewards))
+            self.store_shaped(lambda: rollout.whole(self.rewards))
             with torch.no_grad():
-                rollout.estimate(self._value, s.minibatches, self.rewards, s.gae_lambda)
+                rollout.estimate(self.__value, s.minibatches, self.rewards, s.gae_lambda)
             self.learn(rollout)
         # Doing this last keeps the policy that is updated equal to the one that acted.
         if sample := next(rollout.minibatches(s.minibatches, self.rng), None):
@@ -74,10 +74,7 @@ class OnPolicyLearner(Learner):
                 self.updates += 1
                 self.recorded_update(batch, *arguments)
 
-    def _update(self, *arguments: Any) -> None:
-        self.update(*arguments)
-
-    def _checked_value(self, batch: Minibatch) -> Tensor:
+    def __checked_value(self, batch: Minibatch) -> Tensor:
         values, agents = self.value(batch), self.slots.stop - self.slots.start
         self.check_shape("value", "values", values, (agents, len(batch.rows)))
         return values

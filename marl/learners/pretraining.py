@@ -49,9 +49,9 @@ class Pretraining:
 
     def _scaled(self, inputs: Inputs) -> torch.Tensor:
         codec, latest = self.policy.encoder.codec, inputs.observations[:, :, -1]
-        sizes = [*(p.size for p in codec.pictures), codec.size - codec.pixels]
+        sizes = [*(p.size for p in codec.images), codec.size - codec.pixels]
         *frames, vector = latest.split(sizes, -1)
-        scaled = [x / (p.high - p.low) for x, p in zip(frames, codec.pictures, strict=True)]
+        scaled = [x / (p.high - p.low) for x, p in zip(frames, codec.images, strict=True)]
         return torch.cat([*scaled, self.normaliser(vector)], -1)
 
     def state_dict(self) -> dict[str, Any]:

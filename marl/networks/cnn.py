@@ -1,4 +1,4 @@
-"""A convolutional network for one picture in an observation."""
+"""A convolutional network for one image in an observation."""
 
 from math import ceil
 
@@ -6,21 +6,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marl.networks.layers import Linear
-from marl.spaces.observations import Picture
+from marl.spaces.observations import Image
 
 PICTURE_FEATURES = 128
-LARGEST_SIDE = 96  # a larger picture is first averaged down
+LARGEST_SIDE = 96  # a larger image is first averaged down
 
 
 class CNN(nn.Module):
     """Agents with their own weights are groups of one convolution."""
 
-    def __init__(self, stack: int, picture: Picture, frames: int) -> None:
+    def __init__(self, stack: int, image: Image, frames: int) -> None:
         super().__init__()
-        self.stack, self.picture = stack, picture
-        self.pool = ceil(picture.height / LARGEST_SIDE), ceil(picture.width / LARGEST_SIDE)
-        sides = picture.height // self.pool[0], picture.width // self.pool[1]
-        channels, outputs = frames * picture.before * picture.after, 16
+        self.stack, self.image = stack, image
+        self.pool = ceil(image.height / LARGEST_SIDE), ceil(image.width / LARGEST_SIDE)
+        sides = image.height // self.pool[0], image.width // self.pool[1]
+        channels, outputs = frames * image.before * image.after, 16
         kernel, stride = (8, 4) if min(sides) >= 32 else (4, 2)
         self.layers = nn.Sequential()
         while max(sides) > 6 and min(sides) >= kernel:
@@ -35,7 +35,7 @@ class CNN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """`[agent, batch, frame, pixel]` to `[agent, batch, feature]`."""
         agents, batch, frames, _ = x.shape
-        before, height, width, after, low, high = self.picture
+        before, height, width, after, low, high = self.image
         # To [image, height, width, channel] in memory, the layout that CPUs convolve fastest.
         x = x.reshape(self.stack, -1, frames * before, height, width, after)
         x = x.permute(1, 3, 4, 0, 2, 5).contiguous().flatten(3).permute(0, 3, 1, 2)

@@ -28,7 +28,7 @@ class Head:
     """Reads actions off a network's output."""
 
     def __init__(self, codec: ActionCodec) -> None:
-        self.choices, self.options = codec.choices, codec.options
+        self.choices, self.options = codec.branches, codec.discrete
         self.continuous = codec.continuous
         self.width = self.options + self.continuous
 
@@ -46,8 +46,7 @@ class Head:
             return output
 
         def draw(out: Tensor) -> None:
-            draws = rng.standard_exponential(out.shape, np.float32)
-            np.log(draws + 1e-20, out=out.numpy())
+            np.log(-np.log(rng.random(out.shape, np.float32) + 1e-20), out=out.numpy())
 
         logs = torch.empty(*output.shape[:-1], self.options, dtype=torch.float32)
         on_host(draw, writes=[logs])

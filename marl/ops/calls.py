@@ -30,8 +30,8 @@ class Task:
 
     def __call__(self, reads: Arguments, writes: Arguments, parts: int = 1) -> None:
         if tape := listener.get():
-            tape.note_task(self, reads, writes, parts)
-        if parts == 1 and not tape:  # the same code, and quicker to reach once
+            tape.run_task(self, reads, writes, parts)
+        elif parts == 1:  # the same code, and quicker to reach once
             self._kernel(0, 1, *_arrays(reads), *_arrays(writes))
         else:
             run_table(as_table(self.entry(reads, writes, parts)))

@@ -11,7 +11,7 @@ from torch import Tensor
 from marl.ops.calls import Task
 from marl.ops.fused import Gradients, Operation
 from marl.ops.threads import parts_for, share
-from marl.ops.tiles import prefetch
+from marl.ops.tiles import copy_bytes, prefetch
 from marl_envs.batch import Array
 
 CLIP = 10.0  # standard deviations
@@ -63,9 +63,8 @@ def gather(column: Tensor, rows: Tensor) -> Tensor:
         seats = torch.arange(agents, device=column.device)[:, None]
         return column[rows.to(column.device), seats]
     found, size = column.new_empty(agents, batch, *shape), prod(shape)
-    table, out = column.view(length, agents, size), found.view(agents, batch, size)
-    if column.dtype is not torch.float32:  # one compiled form serves every other type
-        table, out = table.view(torch.uint8), out.view(torch.uint8)
+    table = column.view(length, agents, size).view(torch.uint8)
+    out = found.view(agents, batch, size).view(torch.uint8)
     _gather((table, rows.contiguous()), (out,), parts_for(agents * batch, LEAST_ROWS))
     return found
 
@@ -101,8 +100,7 @@ def _gather(part: int, parts: int, table: Array, rows: Array, found: Array) -> N
     first, last = share(found.shape[1], part, parts)
     for place in range(first, last):
         prefetch(table, rows[0, place])
-    for place in range(np.uint64(first), np.uint64(last)):
+    for place in range(first, last):
         for agent in range(len(found)):
-            source = np.uint64(rows[agent if len(rows) > 1 else 0, place])
-            for i in range(table.shape[2]):
-                found[agent, place, i] = table[source, agent, i]
+            source = table[rows[agent if len(rows) > 1 else 0, place], agent]
+            copy_bytes(found[agent, place].ctypes.data, source.ctypes.data, len(source))

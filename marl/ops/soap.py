@@ -3,6 +3,8 @@
 An update costs more than Adam's, but small networks need several times fewer of them.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -90,9 +92,13 @@ def _rotated(matrices: Tensor, bases: dict[int, Tensor]) -> Tensor:
 
 def _eigenvectors(moment: Tensor) -> Tensor:
     # Dead units leave equal eigenvalues, on which the solver can fail: a ramp parts them.
-    scaled = moment.double() / (moment.amax((1, 2), keepdim=True).double() + 1e-60)
-    ramp = torch.linspace(1e-9, 2e-9, moment.shape[1], device=moment.device).diag()
-    vectors: Tensor = torch.linalg.eigh(scaled.nan_to_num(0, 0, 0) + ramp)[1]
+    scaled = (moment / (moment.amax((1, 2), keepdim=True) + 1e-30)).nan_to_num(0, 0, 0)
+    scaled.diagonal(0, 1, 2).add_(torch.linspace(1e-9, 2e-9, len(scaled[0]), device=scaled.device))
+    with suppress(torch.linalg.LinAlgError):  # single precision is quicker, and seldom fails
+        vectors: Tensor = torch.linalg.eigh(scaled)[1]
+        if vectors.sum().isfinite():
+            return vectors
+    vectors = torch.linalg.eigh(scaled.double())[1]
     return vectors.to(moment.dtype)
 
 

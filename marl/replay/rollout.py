@@ -13,7 +13,7 @@ from marl.replay.minibatch import Minibatch, Reader, Rewards, by_next_row
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
-SIZES = 16  # from one power of two to the next. A minibatch is padded to one, so that shapes recur
+SIZES = 32  # from one power of two to the next. A minibatch is padded to one, so that shapes recur
 
 
 class Rollout:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from marl.ops.calls import Task
 from marl.ops.threads import parts_for, share
-from marl.ops.tiles import instruction
+from marl.ops.tiles import copy_bytes, instruction
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
@@ -23,10 +23,12 @@ SIMPLE = {"add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "minimum": MIN, "maxim
 SIMPLE |= {"clamp_min": MAX, "clamp_max": MIN, "where": WHERE}
 TESTS = {"lt": LESS, "le": AT_MOST, "eq": EQUAL, "ne": UNEQUAL}
 LOGIC = {"bitwise_and": MIN, "bitwise_or": MAX, "logical_and": MIN, "logical_or": MAX}
-FILLS = {"zero": 0, "zeros": 0, "zeros_like": 0, "new_zeros": 0}
+FILLS = dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], 0)
+FILLS |= dict.fromkeys(["ones", "ones_like", "new_ones"], 1)
+IN_ORDER = 4  # terms, up to which torch adds them one after another
 FLOAT, BOOL, LONG = range(3)
 KINDS = {torch.float32: FLOAT, torch.bool: BOOL, torch.int64: LONG}
-AXES, CHUNK, LEAST_VALUES = 4, 1024, 8192
+AXES, CHUNK, LEAST_VALUES = 4, 1024, 4096
 Step = tuple[int, Tensor, Any]  # an operation, its output, and its operands
 
 
@@ -45,8 +47,11 @@ def lowered(op: Any, args: Any, kwargs: Any, result: Any) -> list[tuple[Any, ...
         operands = [_operand(x.expand(out.shape).permute(order)) for x in (out, *tensors)]
         if any(len(operand) > 2 + 2 * AXES for operand in operands):
             return None
-        reads = code, out.numel(), np.array(operands)
-        found.append((elementwise, reads, (), parts_for(out.numel(), LEAST_VALUES), tensors))
+        # As in the MLP, each thread takes its share of the batch for every agent.
+        parts = parts_for(out.numel(), LEAST_VALUES)
+        agents = len(out) if parts > 1 and out.ndim > 2 and not order[0] else 1
+        reads = code, agents, out.numel() // agents, np.array(operands)
+        found.append((elementwise, reads, (), parts, tensors))
     return found or None
 
 
@@ -54,7 +59,11 @@ def _steps(name: str, args: Any, out: Tensor) -> Iterator[Step]:
     """Nothing, for an operation that is left to torch."""
     floats = out.dtype is torch.float32
     match name, args:
-        case ("clone" | "_to_copy", [x]) | ("copy" | "fill", [_, x, *_]) | ("pow", [x, 1]):
+        case (
+            ("clone" | "_to_copy" | "scalar_tensor", [x])
+            | ("copy" | "fill", [_, x, *_])
+            | ("pow", [x, 1])
+        ):
             yield COPY, out, [x]
         case _ if name in FILLS:
             yield COPY, out, [FILLS[name]]
@@ -65,9 +74,11 @@ def _steps(name: str, args: Any, out: Tensor) -> Iterator[Step]:
             yield from ((COPY, out, [0]), (COPY, out.select(axis, index), [x]))
         case "slice_backward", [x, _, *where]:
             yield from ((COPY, out, [0]), (COPY, torch.ops.aten.slice(out, *where), [x]))
-        case "sum", [x, [axis], *_] if x.shape[axis] in (1, 2) and x.dtype is out.dtype and floats:
-            terms = x.split(1, axis)
-            yield ADD if len(terms) > 1 else COPY, out.view_as(terms[0]), terms
+        case "sum", [x, [axis], *_] if floats and x.ndim and 0 < x.shape[axis] <= IN_ORDER:
+            first, *terms = x.split(1, axis)
+            total = out.view_as(first)
+            yield ADD, total, [first, terms[0] if terms else 0]
+            yield from ((ADD, total, [total, term]) for term in terms[1:])
         case "gt" | "ge", [a, b]:
             yield LESS if name == "gt" else AT_MOST, out, [b, a]
         case _, [a, b] if name in TESTS or (name in LOGIC and a.dtype is torch.bool):
@@ -110,29 +121,25 @@ def _operand(x: Tensor) -> list[int]:
 
 
 @Task
-def elementwise(part: int, parts: int, code: int, size: int, operands: Array) -> None:
+def elementwise(part: int, parts: int, code: int, agents: int, size: int, operands: Array) -> None:
     """Operands that are not plain runs of floats are gathered into such, a chunk at a time."""
     (first, last), scratch = share(size, part, parts), np.empty((4, CHUNK), np.float32)
-    for start in range(first, last, CHUNK):
-        count = min(CHUNK, last - start)
-        out = _chunk(operands[0], start, scratch[0][:count], False)
-        if code == COPY:
-            a = _chunk(operands[1], start, out, True)
-            if _is_plain(operands[1]) and _is_plain(operands[0]):
-                _compute(code, out, a, a, a)
-            out = a
-        else:
-            a = b = c = _chunk(operands[1], start, scratch[1][:count], True)
-            b = _chunk(operands[2], start, scratch[2][:count], True)
-            if code == WHERE:
-                c = _chunk(operands[3], start, scratch[3][:count], True)
-            _compute(code, out, a, b, c)
-        if not _is_plain(operands[0]):
-            _move(operands[0], start, out, False)
+    for agent in range(agents):
+        for start in range(agent * size + first, agent * size + last, CHUNK):
+            count = min(CHUNK, agent * size + last - start)
+            out = _chunk(operands[0], start, scratch[0][:count], False)
+            a = _chunk(operands[1], start, out if code == COPY else scratch[1][:count], True)
+            if code != COPY or (_is_plain(operands[0]) and _is_plain(operands[1])):
+                b = _chunk(operands[-1], start, scratch[2][:count], True)
+                c = _chunk(operands[-2], start, scratch[3][:count], code == WHERE)
+                _compute(code, out, a, b, c)
+            if not _is_plain(operands[0]):
+                _move(operands[0], start, a if code == COPY else out, False)
 
 
 @kernel
 def _compute(code: int, out: Array, a: Array, b: Array, c: Array) -> None:
+    """`a` is the first operand, `b` the last, and `c` one between them."""
     # Each loop is vectorised alone. In MIN and MAX, as in torch, NaN wins.
     every, zero = range(len(out)), np.float32(0)
     if code == COPY:
@@ -153,7 +160,7 @@ def _compute(code: int, out: Array, a: Array, b: Array, c: Array) -> None:
             out[i] = y if (y < x if code == MIN else y > x) | (y != y) else x
     elif code == WHERE:
         for i in every:
-            x, y = b[i], c[i]
+            x, y = c[i], b[i]
             out[i] = x if a[i] else y
     elif code == GATE:
         for i in every:
@@ -204,7 +211,10 @@ def _walk(memory: Array, operand: Array, start: int, chunk: Array, loading: bool
             np.uint64(i0 * s0 + i1 * s1 + i2 * s2 + i3 * s3),
         )
         into, step, row = np.uint64(done), np.uint64(s3), range(np.uint64(count))
-        if not loading:
+        if s3 == 1 and operand[1] == FLOAT:
+            ours, theirs = np.int64(chunk.ctypes.data) + 4 * done, operand[0] + 4 * np.int64(at)
+            copy_bytes(ours if loading else theirs, theirs if loading else ours, 4 * count)
+        elif not loading:
             for i in row:
                 memory[at + i * step] = chunk[into + i]
         elif s3:

@@ -15,14 +15,21 @@ class Guards:
     def __init__(self) -> None:
         # By reader: the names, the values, and then each of the reader's arguments.
         self._columns: dict[Callable[..., Any], list[list[Any]]] = {}
+        self._rows: dict[tuple[int, ...], tuple[Any, ...]] = {}
 
     def add(self, name: str, read: Callable[..., Any], *arguments: Any) -> Any:
-        row = name, read(*arguments), *arguments
-        for column, item in zip(
-            self._columns.setdefault(read, [[] for _ in row]), row, strict=True
-        ):
-            column.append(item)
-        return row[1]
+        """Guards what `read(*arguments)` gives now, and returns that."""
+        value, key = read(*arguments), (id(read), *map(id, arguments))
+        if key not in self._rows:
+            self._rows[key] = row = name, read, *arguments
+            columns = self._columns.setdefault(read, [[] for _ in row])
+            for column, item in zip(columns, (name, value, *arguments), strict=True):
+                column.append(item)
+        return value
+
+    def update(self, others: "Guards") -> None:
+        for row in others._rows.values():
+            self.add(*row)
 
     def changed(self) -> str | None:
         """The name of something that is no longer as it was."""

@@ -1,6 +1,5 @@
 """Turns a tape into steps on fixed memory. A run of compiled calls is one step."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import groupby
@@ -16,7 +15,6 @@ from marl.ops.recording.tape import Buffer, Call, View, buffers, copy_all, leave
 from marl.ops.threads import run_table
 
 Step = Callable[[], object]
-FILLED = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full"}
 
 
 class Program:
@@ -24,14 +22,11 @@ class Program:
 
     def __init__(self, calls: list[Call], result: Any, pool: list[UntypedStorage]) -> None:
         calls = _needed(calls, returned := buffers(result))
-        constant, calls = _constant(calls)
-        self._memory = {b: UntypedStorage(b.size) for call in constant for b in call.writes}
+        self._memory: dict[Buffer, UntypedStorage] = {}
         self._place(calls, returned, pool)
         self.result = self._tensors(result)
         self._kept: list[Any] = [calls]  # whatever the tables point to
         self._written: dict[Step, list[Tensor]] = {}  # by each host function
-        for call in constant:
-            _torch_step(call.target, *self._tensors(call.arguments))()
         self.steps: list[Step] = []
         each: list[Any] = [step for call in calls for step in self._steps(call)]
         for compiled, run in groupby(each, lambda step: isinstance(step, list)):
@@ -59,11 +54,12 @@ class Program:
     def _place(self, calls: list[Call], returned: set[Buffer], pool: list[UntypedStorage]) -> None:
         """Each value gets the memory that was freed last, which is the likeliest to be cached."""
         last = {buffer: call for call in calls for buffer in call.reads | call.writes}
-        free, placed = list(pool), set()
+        free = list(pool)
         for call in calls:
-            touched = [view.buffer for view in leaves(call.arguments, View)]
+            views = leaves(call.arguments, View)
+            touched = {view.buffer: None for view in views if view.buffer.storage is None}
             for buffer in touched:
-                if buffer.storage is None and buffer not in self._memory:
+                if buffer not in self._memory:
                     fits = [
                         i
                         for i, x in enumerate(free)
@@ -72,18 +68,13 @@ class Program:
                     if not fits:
                         pool.append(UntypedStorage(buffer.size))
                     self._memory[buffer] = free.pop(fits[-1]) if fits else pool[-1]
-                    placed.add(buffer)
-            for buffer in dict.fromkeys(touched):
-                if buffer in placed and last[buffer] is call and buffer not in returned:
+            for buffer in touched:
+                if last[buffer] is call and buffer not in returned:
                     free.append(self._memory[buffer])
 
     def _tensors(self, tree: Any) -> Any:
         def tensor(x: Any) -> Any:
-            if not isinstance(x, View):
-                return x
-            if x.buffer.storage is None and x.buffer not in self._memory:  # only its shape is read
-                self._memory[x.buffer] = UntypedStorage(x.buffer.size)
-            return x.on(self._memory.get(x.buffer, x.buffer.storage))
+            return x.on(self._memory.get(x.buffer, x.buffer.storage)) if type(x) is View else x
 
         return mapped(tensor, tree)
 
@@ -103,34 +94,15 @@ class Program:
         return [_torch_step(target, *arguments)]
 
 
-def _is_pure(call: Call) -> bool:
-    op = call.target
-    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded not in op.tags
-
-
 def _needed(calls: list[Call], returned: set[Buffer]) -> list[Call]:
     """Those that have an effect, or that lead to one."""
     wanted, found = set(returned), []
     for call in reversed(calls):
-        idle = _is_pure(call) or isinstance(call.target, Task)
-        if not idle or any(b.storage is not None or b in wanted for b in call.writes):
+        draws = torch.Tag.nondeterministic_seeded in getattr(call.target, "tags", ())
+        if call.once or draws or any(b.storage is not None or b in wanted for b in call.writes):
             wanted |= call.reads
             found.append(call)
     return found[::-1]
-
-
-def _constant(calls: list[Call]) -> tuple[list[Call], list[Call]]:
-    """Those that always write the same values, and the others."""
-    writers = Counter(buffer for call in calls for buffer in call.writes)
-    fixed, constant, others = set[Buffer](), [], []
-    for call in calls:
-        alone = all(writers[buffer] == 1 and buffer.storage is None for buffer in call.writes)
-        if _is_pure(call) and alone and (call.reads <= fixed or call.target._opname in FILLED):
-            fixed |= call.writes
-            constant.append(call)
-        else:
-            others.append(call)
-    return constant, others
 
 
 def _torch_step(op: OpOverload, args: Any, kwargs: Any, result: Any) -> Step:

@@ -61,7 +61,7 @@ class Tape(TorchDispatchMode):
         self.calls: list[Call] = []
         self.answers: list[list[Tensor]] = []  # what each host function wrote
         self.conditions: list[tuple[Callable[[], bool], bool]] = []
-        self.before: dict[StorageWeakRef, tuple[UntypedStorage, UntypedStorage]] = {}
+        self.before: dict[UntypedStorage, UntypedStorage] = {}  # copies of what it changed
         self.refusal: str | None = None
         self._buffers: dict[StorageWeakRef, Buffer] = {}
 
@@ -93,11 +93,11 @@ class Tape(TorchDispatchMode):
     def views(self, tree: Any) -> Any:
         return mapped(self._view, tree)
 
-    def note_task(self, task: Task, reads: Arguments, writes: Arguments, parts: int) -> None:
+    def run_task(self, task: Task, reads: Arguments, writes: Arguments, parts: int) -> None:
         with self.paused():
-            task.entry(reads, writes, parts)  # which may compile it
             self._keep(writes)
             self._note(task, (reads, writes, parts), writes)
+            task(reads, writes, parts)
 
     def on_host(self, function: Any, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         with self.paused():
@@ -163,8 +163,8 @@ class Tape(TorchDispatchMode):
     def _keep(self, written: Any) -> None:
         """Copies the lasting memory that is about to change, so that the run can be undone."""
         for x in leaves(written, Tensor):
-            if (storage := self._view(x).buffer.storage) is not None and _key(x) not in self.before:
-                self.before[_key(x)] = storage, storage.clone()
+            if (storage := self._view(x).buffer.storage) is not None and storage not in self.before:
+                self.before[storage] = storage.clone()
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

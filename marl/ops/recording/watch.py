@@ -30,6 +30,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from marl.ops.recording.guards import Guards
 
@@ -52,6 +53,7 @@ CONSTANTS += (np.generic, np.dtype, np.ufunc, torch.dtype, torch.device, torch.m
 WRAPPERS = (MethodType, staticmethod, classmethod, property, cached_property, partial)
 WRAPPED = "__self__", "__func__", "fget", "fset", "func", "args", "keywords"
 MOST_ITEMS, MOST_BYTES = 256, 4096  # in a container or an array that is checked at each replay
+# What every torch module has. These matter only if they are not empty.
 NEVER_REBOUND = {"__doc__", "__dict__", *vars(torch.nn.Module())} - {"training"}
 HEAP_TYPE = 1 << 9  # the flag of a class that is not written in C
 
@@ -64,6 +66,7 @@ class Watch:
         self._namespaces: list[tuple[Mapping[str, Any], type | None]] = []
         self._reached: dict[Any, Any] = {}  # objects by id, and what has been looked at
         self._generators: dict[np.random.Generator, Any] = {}
+        self.guards.add("a hook", getattr, RemovableHandle, "next_id")  # which each new one takes
         self._reach(roots, "self")
 
     @contextmanager
@@ -136,7 +139,8 @@ class Watch:
             ours = namespace.get("__module__", "").startswith(OURS) and _is_code(namespace[name])
             if not (ours or name in NEVER_REBOUND):
                 self.guards.add(name, getitem, namespace, name)
-            self._reach(namespace[name], name)
+            if name not in NEVER_REBOUND or namespace[name]:
+                self._reach(namespace[name], name)
 
     def _reach(self, value: Any, name: str) -> None:
         if isinstance(value, CONSTANTS) or type(value) is object or id(value) in self._reached:
@@ -163,8 +167,7 @@ class Watch:
         self.guards.add(name, Tensor.data_ptr, tensor)
         if self.guards.add(name, getattr, tensor, "requires_grad"):
             self.guards.add(f"{name}.grad", getattr, tensor, "grad")
-            self._reach(self.guards.add(name, getattr, tensor, "_backward_hooks"), name)
-        self._reach(vars(tensor) or None, name)
+        self._reach((tensor._backward_hooks, vars(tensor) or None), name)
 
     def _container(self, container: Any, name: str) -> None:
         if len(container) > MOST_ITEMS and not isinstance(container, tuple):
