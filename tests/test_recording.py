@@ -7,6 +7,7 @@ import time
 from collections import deque
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -247,18 +248,16 @@ def test_each_shape_has_its_own_recording():
 
 
 def test_a_host_function_runs_once_for_each_call():
-    seen, turn = [], 0
+    clock = SimpleNamespace(turn=0, seen=[])
 
     def note(x):
-        seen.append(x.item())
+        clock.seen.append(x.item())
 
-    def step():
-        on_host(note, [torch.ones(()) * live(lambda: turn)])
-
-    function = Recorded(step)
-    for turn in range(12):  # noqa: B007
+    function = Recorded(lambda: on_host(note, [torch.ones(()) * live(lambda: clock.turn)]))
+    for turn in range(12):
+        clock.turn = turn
         function()
-    assert seen == list(range(12)) and function.replays
+    assert clock.seen == list(range(12)) and function.replays
 
 
 def test_a_replay_that_differs_is_thrown_away(monkeypatch):

@@ -25,6 +25,7 @@ from marl.training.loop import Loop
 from marl_envs import make_batch
 
 NEVER = 10**15  # as `warmup_steps`, it keeps the loop from learning
+RECORDED_BY = 100  # updates, which are not timed
 ONE_THREAD = {"threads": 1}
 
 
@@ -53,10 +54,10 @@ def updating(rows: int, **arguments: Any) -> Iterator[int]:
     while loop.steps < rows:
         loop.advance(0.0)
     (learner,) = loop.learners.values()
+    learner.learn(RECORDED_BY)
     while True:
-        before = learner.updates
         learner.learn()
-        yield learner.updates - before
+        yield 1
 
 
 def updating_on_policy(rows: int, **arguments: Any) -> Iterator[int]:
@@ -70,10 +71,12 @@ def updating_on_policy(rows: int, **arguments: Any) -> Iterator[int]:
     with torch.no_grad():
         rollout.estimate(learner.value, parts, learner.rewards, learner.settings.gae_lambda)
     assert rollout.counted.any(0).sum() == rows
+    while learner.updates < RECORDED_BY:
+        learner.learn(rollout)
     while True:
-        for batch in rollout.minibatches(parts, learner.rng):
-            learner.update(batch)
-            yield 1
+        before = learner.updates
+        learner.learn(rollout)
+        yield learner.updates - before
 
 
 def training(**arguments: Any) -> Iterator[int]:
@@ -81,6 +84,8 @@ def training(**arguments: Any) -> Iterator[int]:
     with ExitStack() as stack:
         loop, _, _ = build(make_request(**arguments), None, stack)
         (learner,) = loop.learners.values()
+        while learner.updates < RECORDED_BY:
+            loop.advance(0.0)
         while True:
             steps, updates = loop.steps, learner.updates
             while learner.updates == updates:

@@ -91,18 +91,15 @@ class Recorded:
             result = self.function(*arguments)
         watch.check_draws()
         changes = None if (name := watch.guards.changed()) is None else f"it changes `{name}`"
-        self.why_eager = real.refusal or watch.refusal or changes
-        if not self.why_eager:
-            with self._trial(real.before, random):
-                self.why_eager = self._record(copies, signature, real)
-        if not self.why_eager:
-            self._guards.update(watch.guards)
-            if sum(not recording.uses for recording in self._recordings) > 2:
-                self.why_eager = "its shapes or its branches keep changing"
+        if reason := real.refusal or watch.refusal or changes:
+            self.why_eager = reason
+            return result
+        with self._trial(real.before, random):
+            self.why_eager = self._record(copies, signature, real, watch) or self.why_eager
         return result
 
-    def _record(self, copies: Any, signature: list[Any], real: Tape) -> str | None:
-        """Adds a recording, or says why it cannot."""
+    def _record(self, copies: Any, signature: list[Any], real: Tape, watch: Watch) -> str | None:
+        """Adds a recording, or says why it cannot or why it will be of no use."""
         inputs, trial = leaves(copies, Tensor), Tape(answers=real.answers)
         try:
             with trial, trial.listening():
@@ -116,11 +113,12 @@ class Recorded:
         program = Program(trial.calls, trial.views(result), pool := list(self._pool))
         if sum(storage.nbytes() for storage in pool) > MOST_BYTES:
             return "its tensors are so large that a replay would gain nothing"
-        self._pool = pool
+        self._pool, unused = pool, sum(not recording.uses for recording in self._recordings)
+        self._guards.update(watch.guards)
         self._recordings.append(
             Recording(signature, inputs, trial.conditions, program, [*real.before])
         )
-        return None
+        return "its shapes or its branches keep changing" if unused > 1 else None
 
     def _check(self, recording: Recording, arguments: tuple[Any, ...]) -> Any:
         """Makes the call eagerly, and keeps the recording only if a replay does just the same."""
