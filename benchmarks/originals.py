@@ -35,6 +35,7 @@ SELF_PLAY = "+self_play"
 NAMES = [*CLASSIC, TYPED, *units.MAPS]
 NAMES += [name + SELF_PLAY for name in ("5m_vs_6m", "3s_vs_5z", "smacv2_5_units")]
 RECORDED = [*CLASSIC, "2s3z", "5m_vs_6m", "smacv2_5_units", "3s_vs_5z" + SELF_PLAY]
+NUDGES, ROUNDING = 32, 5e-6
 STARTS, LEAST_P = 4000, 1e-4  # for comparing the distributions of starting positions
 
 
@@ -183,21 +184,38 @@ class Battle:
         return luck
 
 
+def is_rounding(original, episode, index):
+    """Whether a step agrees once its units are moved by about the rounding of float32.
+
+    A unit at the very edge of another's sight or range can be inside it in only one of the two.
+    """
+    if "before.x" not in episode:
+        return False
+    tries = {name: values[[index] * NUDGES] for name, values in episode.items()}
+    rng = np.random.default_rng(0)
+    for name in "before.x", "before.y":
+        tries[name] = tries[name] + rng.uniform(-ROUNDING, ROUNDING, tries[name].shape)
+    return len({row for row, _ in original.differences(tries)}) < NUDGES
+
+
 def compare(name, steps, record):
     """Prints one line, and returns whether the two agree."""
     original = (Battle if name.removesuffix(SELF_PLAY) in units.MAPS else Kitchen)(name)
-    played = episodes = differing = 0
+    played = episodes = differing = rounded = 0
     while played < steps:
         episode = original.episode(episodes, NOISE[episodes % len(NOISE)])
         if record and name in RECORDED and not episodes:
             np.savez_compressed(RECORDINGS / f"{name}.npz", **episode)
         if wrong := original.differences(episode):
             print(f"  episode {episodes} differs in (step, part): {wrong[:6]}")
-        differing += len({index for index, _ in wrong})
+        for index in {index for index, _ in wrong}:
+            differing += 1
+            rounded += is_rounding(original, episode, index)
         played, episodes = played + len(episode["done"]), episodes + 1
     p = original.least_p()
-    print(f"{name}: {differing} of {played:,} steps differ; starts have p >= {p:.2g}", flush=True)
-    return differing == 0 and p > LEAST_P
+    steps = f"{differing} of {played:,} steps differ, {rounded} by rounding"
+    print(f"{name}: {steps}; starts have p >= {p:.2g}", flush=True)
+    return differing == rounded and p > LEAST_P
 
 
 if __name__ == "__main__":
