@@ -17,9 +17,10 @@ def weights(loop):
     return {name: net.state_dict() for name, net in loop.snapshot().nets.items()}
 
 
-def trained():
-    with toys.looping("marl/spread-v0", "maddpg", steps=1600, **LARGE) as loop:
+def trained(**settings):
+    with toys.looping("marl/spread-v0", "maddpg", steps=1600, **LARGE, **settings) as loop:
         assert threads.parts_for(100, 1) == 2
+        assert bool(loop.learners["agent"].recorded_update.replays) == loop.plan.run.record
         return weights(loop)
 
 
@@ -37,6 +38,10 @@ def test_the_weights_do_not_depend_on_which_thread_did_the_work(monkeypatch):
     helped = trained()
     monkeypatch.setattr(threads.Helpers, "_help", lambda *_: None)
     torch.testing.assert_close(trained(), helped, rtol=0, atol=0)
+
+
+def test_a_replay_on_two_threads_gives_the_eager_weights():
+    torch.testing.assert_close(trained(record=False), trained(), rtol=0, atol=0)
 
 
 def test_helpers_end_with_the_run():

@@ -131,7 +131,7 @@ class OffPolicyLearner(Learner):
         actions = torch.as_tensor(decision.actions).cpu().numpy().copy()
         lost = (self.rng.random(shape) < self.rate(self.settings.epsilon)).nonzero()
         among = None if masks is None else masks[lost]
-        actions[*lost, :branches] = codec.random(self.rng, lost[0].shape, among)[:, :branches]
+        actions[..., :branches][lost] = codec.random(self.rng, lost[0].shape, among)[:, :branches]
         return decision._replace(actions=actions)
 
     def metrics(self) -> dict[str, float]:

@@ -41,14 +41,13 @@ class Loop:
             league.begin(step, clock.steps)
         with self._users_code():
             moves = self.controller(step, league.playing if league else ())
-        state = self.batch.state() if self.plan.contents.state else None
-        shaped = self._shaped(step)
-        self.replay.add(shaped, moves.unit, moves.deciding, self.learning, state, moves.extras)
-        clock.steps_before = clock.steps
-        clock.steps += int(np.count_nonzero(step.acting.any(1)))
+            state = self.batch.state() if self.plan.contents.state else None
+            shaped = self._shaped(step)
+            self.replay.add(shaped, moves.unit, moves.deciding, self.learning, state, moves.extras)
+            clock.steps_before = clock.steps
+            clock.steps += int(np.count_nonzero(step.acting.any(1)))
 
-        self.batch.send(moves.real)  # workers step while the learners update
-        with self._users_code():
+            self.batch.send(moves.real)  # workers step while the learners update
             for learner in self.learners.values():
                 learner.train()
         step = self.episode_stats.add(self.batch.recv())
