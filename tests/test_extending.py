@@ -43,7 +43,7 @@ def test_the_built_in_algorithms_import_only_what_a_user_may():
         source = Path(algorithms.__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("marl"):
-                allowed = learners.__all__ if node.module == "marl.learners" else ["DQN"]
+                allowed = learners.__all__ if node.module == "marl.learners" else ["DQN", "MAPPO"]
                 assert {alias.name for alias in node.names} <= set(allowed)
 
 

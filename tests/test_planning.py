@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo import AECEnv
 
 import marl
 import toys
@@ -88,7 +89,7 @@ def test_afterstate_does_not_ignore_an_encoder_silently():
     ("target", "message"),
     [
         (toys.Salary, "qmix needs discrete actions.*; try maddpg, .* masac or sac$"),
-        ("marl/tag-v0", "adversary_0 and agent_0 are on different teams; try maddpg, .* or dqn$"),
+        ("marl/tag-v0", "adversary_0 and agent_0 are on different teams; try maddpg, .* dqn or pqn$"),
     ],
 )
 def test_an_algorithm_that_does_not_suit_is_refused_with_those_that_do(target, message):
@@ -329,3 +330,45 @@ def test_a_fixed_cost_for_each_step_is_not_a_dense_reward(varying, algo):
 )
 def test_a_team_with_prompt_dense_rewards_gets_a_factored_critic(env_args, critic):
     assert plan("mpe/simple_spread-v4", None, env_args).learners["agent"].critic == critic
+
+
+class Hand(AECEnv):
+    """Two players take 1 or 2 from a pile of 5, and who takes the last wins. One may see less."""
+
+    def __init__(self, hidden=None):
+        self.possible_agents, self.metadata, self.hidden = ["player_0", "player_1"], {}, hidden
+
+    def observation_space(self, agent):
+        return spaces.Discrete(7)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return self.turn if self.hidden == "moves" else max(self.pile, 0)
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.pile, self.turn = np.random.default_rng(seed), 5, 0
+        self.agents, self.agent_selection = self.possible_agents[:], "player_0"
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in "ab")
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "ab")
+        self.infos = {agent: {} for agent in self.agents}
+
+    def step(self, action):
+        if self.terminations[mover := self.agent_selection]:
+            return self._was_dead_step(action)
+        self.pile -= 1 + action + (self.rng.integers(2) if self.hidden == "dice" else 0)
+        self.turn += 1
+        self.agent_selection = self.agents[self.turn % 2]
+        if self.pile <= 0:
+            self.rewards = {agent: 1 if agent == mover else -1 for agent in self.agents}
+            self.terminations = dict.fromkeys(self.agents, True)
+            self._accumulate_rewards()
+
+
+@pytest.mark.parametrize(("hidden", "pure"), [(None, True), ("moves", False), ("dice", False)])
+def test_a_game_is_played_with_a_mixed_strategy_unless_all_is_seen(hidden, pure):
+    found = plan(Hand, None, {"hidden": hidden}, {"steps": 500_000})
+    s = found.learners["player"]
+    assert (found.config.algo, s.greedy, s.magnet > 0) == ("ppo", pure, not pure)
+    assert plan(Hand, None, {"hidden": hidden}).config.algo == ("dqn" if pure else "ppo")

@@ -86,6 +86,8 @@ def test_the_same_seed_and_its_config_give_the_same_weights(tmp_path):
         {"target": "marl/speaker_listener-v0", "algo": "mappo", "rollout_length": 10},
         {"target": "marl/speaker_listener-v0", "algo": "qmix", "rnn": "gru"},
         {"algo": "masac"},
+        {"algo": "happo", "rollout_length": 10},
+        {"target": "marl/speaker_listener-v0", "algo": "pqn", "rollout_length": 10},
         {"target": "marl/racing-v0", "ou_theta": 0.15, "max_episode_steps": 30},
         {"target": "marl/settlers-v0", "env_args": {"afterstates": True, "max_turns": 8}},
     ],

@@ -1,5 +1,7 @@
 """Targets against values worked by hand, and updates against slow, obvious ones."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -313,3 +315,85 @@ def test_the_target_draws_another_groups_action_from_its_stochastic_policy():
         learner = loop.learners["agent"]
     batch = learner.sampler.sample(8, 1, Rewards(0.9))
     assert not torch.equal(learner.others.next(batch)[0], learner.others.next(batch)[0])
+
+
+def rollout_of(learner):
+    """The latest steps as one minibatch, with the returns and advantages that training gives."""
+    rollout = Rollout(learner.replay, Reader.of(learner.policy), learner.slots)
+    with torch.no_grad():
+        rollout.estimate(learner.value, 1, learner.rewards, learner.settings.gae_lambda)
+    return rollout
+
+
+def test_happo_is_the_papers_update_done_one_agent_at_a_time():
+    settings = {"rollout_length": 99, "epochs": 2, "minibatches": 1, "entropy": 0, "lr": 0.01}
+    settings |= {"optimizer": "adam", "network": "mlp"}
+    with toys.looping("marl/spread-v0", "happo", {}, 160, **settings) as loop:
+        learner = loop.learners["agent"]
+    rollout = rollout_of(learner)
+    (batch,) = rollout.minibatches(1, np.random.default_rng(0))
+    real = batch.weights[0] > 0
+    seen, taken = learner.policy.encoder(batch.inputs)[:, real, -1], batch.actions[:, real].long()
+    advantages = batch.advantages[:, real]
+    advantages = (advantages - advantages.mean()) / advantages.std(correction=0)
+    nets = [
+        [p[i].detach().clone().requires_grad_() for p in learner.policy.mlp.parameters()]
+        for i in range(3)
+    ]
+
+    def ratio(i):
+        w1, b1, w2, b2 = nets[i]
+        log_probs = ((seen[i] @ w1 + b1).relu() @ w2 + b2).log_softmax(-1).gather(1, taken[i])
+        return (log_probs[:, 0] - batch.extra("log_prob")[i, real]).exp()
+
+    factor = 1
+    for i in deepcopy(learner.rng).permutation(3):
+        optimizer = torch.optim.Adam(nets[i], lr=0.01)
+        for _ in range(2):
+            weighted = factor * advantages[i]
+            optimizer.zero_grad()
+            (
+                -torch.minimum(ratio(i) * weighted, ratio(i).clamp(0.8, 1.2) * weighted).mean()
+            ).backward()
+            optimizer.step()
+        factor = factor * ratio(i).detach()
+
+    learner.learn(rollout)
+    expected = [torch.stack(each) for each in zip(*nets, strict=True)]
+    torch.testing.assert_close(list(learner.policy.mlp.parameters()), expected, atol=1e-4, rtol=0)
+
+
+def test_happo_answers_the_new_policy_of_another_group():
+    with toys.looping("marl/speaker_listener-v0", "happo", {}, 160, rollout_length=99) as loop:
+        speaker, listener = loop.learners.values()
+    (batch,) = rollout_of(listener).minibatches(1, listener.rng)
+    assert (listener.others_ratio(batch, 0) == 1).all()
+    theirs = batch.of(speaker.policy)
+    speaker.learn(rollout_of(speaker))
+    now = speaker.policy.distribution(theirs.inputs).log_prob(theirs.actions)
+    expected = (now - theirs.extra("log_prob"))[0].exp()
+    assert expected.std() > 1e-3
+    torch.testing.assert_close(listener.others_ratio(batch, 0), expected)
+
+
+@pytest.mark.parametrize("team", [True, False])
+def test_pqn_is_q_lambda_done_one_step_at_a_time(team):
+    settings = {"rollout_length": 99, "num_envs": 1, "gamma": 0.9, "team_reward": team}
+    with toys.looping(toys.Quiz, "pqn", {"length": 4}, 9, **settings) as loop:
+        learner = loop.learners["agent"]
+    (batch,) = rollout_of(learner).minibatches(1, learner.rng)
+    q = learner.policy(batch.inputs)
+    best, taken = q.amax(-1).detach(), q.gather(-1, batch.actions.long())[..., 0]
+    best, taken = (x.sum(0, keepdim=True) if team else x for x in (best, taken))
+    errors = []
+    for rows in [0, 1, 2, 3], [5, 6, 7, 8]:  # row 4 shows how the first episode ended
+        ahead = 0
+        for row in reversed(rows):
+            at = batch.rows.tolist().index(row)
+            target = batch.rewards[:, at] + 0.9 * ahead
+            errors.append(taken[:, at] - target)
+            ahead = 0.15 * best[:, at] + 0.85 * target
+    expected = torch.autograd.grad(
+        torch.cat(errors).square().mean() / 2, learner.optimizer[1].parameters
+    )
+    torch.testing.assert_close(gradients(learner, batch)[0]["optimizer"], expected)

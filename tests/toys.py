@@ -19,7 +19,7 @@ QUICK = SMALL | {"evaluations": 2, "eval_episodes": 4}
 @contextmanager
 def looping(target, /, algo=None, env_args=None, steps=0, base=None, encoder=None, **settings):
     """A training loop that has made `steps` steps."""
-    small = SMALL_ON_POLICY if str(algo).endswith(("ppo", "Reinforce")) else SMALL
+    small = SMALL_ON_POLICY if str(algo).endswith(("ppo", "pqn", "Reinforce")) else SMALL
     small = base or small
     request = make_request(
         target, algo, env_args, small | settings, steps=max(steps, 10_000), encoder=encoder

@@ -1,5 +1,6 @@
 """Sizes an environment up by playing it at random."""
 
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ FEWEST_STEPS, PROBE_STEPS = 100, 5000
 LONGEST_EPISODE, FOLLOWING_SECONDS = 100_000, (2, 30)
 # For recognising teams: the steps, and the observation values that may go into them.
 TEAM_STEPS, MOST_VALUES = (300, 2000), 2_000_000
+OVER = b"over"
 ENOUGH_CHANGES = 20  # in each agent's reward
 # For recognising a time limit: its least length, the episodes that meet it, and agents to watch.
 SHORTEST_LIMIT, LIMIT_EPISODES, WATCHED = 10, 3, 8
@@ -67,6 +69,7 @@ class Probe:
     info: list[str]  # the names of the numbers in it
     afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
     seconds_per_step: float  # of one call, with one world
+    perfect_information: bool = False  # a game of turns, with no chance and no hidden move
     action_scale: float | None = None  # see `find_action_scale`
     divisible: bool = False  # its worlds can be divided among workers
     process_per_world: bool = False
@@ -94,6 +97,7 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
     team_steps = np.clip(MOST_VALUES // max(values, 1), *TEAM_STEPS)
     find_teams = not batch.teams_declared and len(batch.agents) > 1
     find_limit = find_limit and not batch.turn_based
+    turns = list[tuple[bytes, bytes, bytes]]()
     episodes, rewards, times, masked = [_Episode()], list[Array](), [], set[str]()
     features, moves = dict[str, int](), dict.fromkeys(codecs, 0)
     changes, alike = np.zeros(len(batch.agents)), True
@@ -118,11 +122,14 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
                 if g.name in step.masks and not step.masks[g.name][step.acting[:, g.slots]].all():
                     masked.add(g.name)
             counts = not step.done[0] or step.failed[0]  # the call that only resets is no step
-            actions, start = play(), time.perf_counter()
+            actions = play()
+            before = (_position(batch), _move(batch, actions)) if batch.turn_based else None
+            start = time.perf_counter()
             step = batch.step(actions)
             times.append(time.perf_counter() - start)
             if not counts:
                 continue
+            turns += [(*before, _position(batch))] if before else []
             rewards.append(paid := step.rewards[0].astype(float))
             changes += paid != (rewards[-2] if len(rewards) > 1 else 0)
             alike = alike and not np.ptp(paid)
@@ -159,6 +166,7 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
         teams=teams,
         teams_untested=find_teams and not np.ptp(every),
         rivals=rivals,
+        perfect_information=_all_is_seen(turns),
         zero_sum=every.shape[1] == 2 and bool(every.any() and not every.sum(1).any()),
         masked=sorted(masked),
         stats=list(step.stats),
@@ -224,6 +232,27 @@ def _hidden_limit(episodes: Sequence[_Episode]) -> int | None:
     new = ((ending < low) | (ending > high)).any(1)  # [episode, column]
     foretold = max(new.mean(0).max(), new[:, low == high].any(1).mean()) > 0.5
     return None if foretold else longest
+
+
+def _position(batch: Batch) -> bytes:
+    """A digest of what the movers see or, after `OVER`, the last rewards."""
+    now = batch.now
+    if now.done[0]:
+        return OVER + bytes(now.rewards[0] + 0.0)
+    seen = [now.observations[g.name][now.acting[:, g.slots]] for g in batch.groups]
+    return hashlib.sha256(b"".join(x.tobytes() for x in (now.acting, *seen))).digest()
+
+
+def _move(batch: Batch, actions: Actions) -> bytes:
+    return b"".join(actions[g.name][batch.now.acting[:, g.slots]].tobytes() for g in batch.groups)
+
+
+def _all_is_seen(turns: Sequence[tuple[bytes, bytes, bytes]]) -> bool:
+    """Whether a position and a move always fix what is seen next, and that shows the move."""
+    going_on = {turn for turn in turns if not turn[2].startswith(OVER)}
+    shown = len({(before, after) for before, _, after in going_on}) == len(going_on)
+    # Only a move that was made twice can tell.
+    return shown and len({turn[:2] for turn in turns}) == len(set(turns)) < len(turns)
 
 
 def _follow(play: RandomPlay, steps: int, started: float) -> int | None:

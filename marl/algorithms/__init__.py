@@ -13,11 +13,13 @@ ALGORITHMS = {
     "td3": "ddpg:TD3",
     "mappo": "ppo:MAPPO",
     "ppo": "ppo:PPO",
+    "happo": "happo:HAPPO",
     "masac": "sac:MASAC",
     "sac": "sac:SAC",
     "qmix": "qmix:QMIX",
     "vdn": "qmix:VDN",
     "dqn": "dqn:DQN",
+    "pqn": "pqn:PQN",
     "afterstate": "afterstate:Afterstate",
 }
 ALIASES = {"iddpg": "ddpg", "ippo": "ppo", "isac": "sac", "iql": "dqn"}  # "independent"

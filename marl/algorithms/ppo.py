@@ -18,6 +18,7 @@ from marl.learners import (
     Setup,
     Values,
     line,
+    power_of_two,
     rule,
     setting,
 )
@@ -35,10 +36,25 @@ class PPOSettings(OnPolicySettings):
     magnet: float = setting(0.0, ge=0)
     """Weight of a KL penalty towards a slow copy of the policy, which stops self-play cycling."""
 
+    @rule("gamma", "hidden", "rollout_length", "epochs", "minibatches", "entropy")
+    def game(self, facts: Facts) -> Values:
+        """Self-play needs long rollouts, and much entropy to keep meeting every position."""
+        if not facts.game:
+            return {}
+        decisions = min(facts.expected_steps(on_policy=True) / 150, 2048)
+        length = power_of_two(decisions / facts.worlds, 32 if self.rnn else 8, 2048)
+        sizes = {"hidden": [128, 128], "rollout_length": length, "epochs": 2, "minibatches": 4}
+        return sizes | {"gamma": 0.99, "entropy": line(0.2, 0.05)}
+
     @rule("magnet")
-    def simultaneous_contest(self, facts: Facts) -> Values:
-        """Where teams move at once against each other, self-play cycles unless it is damped."""
-        return {"magnet": 0.3} if facts.opposed and not facts.turn_based else {}
+    def mixed_strategy(self, facts: Facts) -> Values:
+        """Where a move or a card is hidden, self-play cycles unless it is damped."""
+        return {"magnet": 0.3} if facts.opposed and not facts.perfect_information else {}
+
+    @rule("greedy", "entropy")
+    def pure_strategy(self, facts: Facts) -> Values:
+        """With perfect information, one move is best. Entropy then serves only to explore."""
+        return {"greedy": True, "entropy": 0.25} if facts.game and facts.perfect_information else {}
 
 
 class PPO(OnPolicyLearner):
@@ -62,23 +78,27 @@ class PPO(OnPolicyLearner):
         return self.scale.restore(values)
 
     def update(self, batch: Minibatch) -> None:
-        s, obs, weights = self.settings, batch.inputs, batch.weights
+        self.improve(batch, batch.weights, self.optimizer)
+
+    def improve(self, batch: Minibatch, weights: Tensor, optimizer: Any, factor: Any = 1) -> None:
+        """One step. The policy's loss has `weights`, and `factor` multiplies its advantages."""
+        s, obs, counted = self.settings, batch.inputs, batch.weights
         features = self.policy.encoder(obs)
 
         # The policy: maximise min(r A, clip(r, 1 − ε, 1 + ε) A), and its entropy.
         pi = self.policy.evaluate(obs, batch.actions, features)
         log_ratio = (pi.log_prob(batch.actions) - batch.extra("log_prob")).clamp(max=10)
         ratio = log_ratio.exp()
-        gain = clipped_gain(ratio, standardised(batch.advantages, weights), s.clip)
+        gain = clipped_gain(ratio, factor * standardised(batch.advantages, counted), s.clip)
         entropy = (pi.entropy() * weights).sum()
         if self.magnet:
             gain = gain - s.magnet * pi.kl(self.magnet.evaluate(obs, batch.actions))
         actor_loss = -(gain * weights).sum() - self.rate(s.entropy) * entropy
 
         # The critic: minimise (V(o) − G)² for the λ-return G, in units of its deviation.
-        self.scale.update(batch.returns, weights)
+        self.scale.update(batch.returns, counted)
         values = self.critic(obs, features, others=self.others.now(batch))
-        value_loss = ((values - self.scale.normalise(batch.returns)).square() * weights).sum() / 2
+        value_loss = ((values - self.scale.normalise(batch.returns)).square() * counted).sum() / 2
 
         self.log("value_loss", value_loss)
         self.log("entropy", entropy)
@@ -86,9 +106,9 @@ class PPO(OnPolicyLearner):
             self.log("kl", ((ratio - 1 - log_ratio) * weights).sum())
             self.log("clip_fraction", (((ratio - 1).abs() > s.clip) * weights).sum())
             # An advantage is the error of the value that the rollout began with.
-            unexplained = variance(batch.advantages, weights) / variance(batch.returns, weights)
+            unexplained = variance(batch.advantages, counted) / variance(batch.returns, counted)
             self.log("explained_variance", (1 - unexplained).clamp(min=-1))
-        self.minimize("loss", actor_loss + value_loss, self.optimizer)
+        self.minimize("loss", actor_loss + value_loss, optimizer)
         self.move_targets(MAGNET_TAU)
 
 

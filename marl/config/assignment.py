@@ -10,6 +10,7 @@ from marl import algorithms
 from marl._utils import user_code
 from marl._utils.errors import MarlError, unknown
 from marl.adapters.probing import Probe
+from marl.config.sizes import of_group
 from marl.learners import Learner, Network, OffPolicyLearner, OnPolicyLearner, OnPolicySettings
 from marl.policies.build import policy_class
 from marl.policies.factory import full_name
@@ -17,20 +18,21 @@ from marl.settings.base import Choice
 from marl.settings.facts import Facts
 from marl.settings.learners import LearnerSettings, NetworkSettings, ReplaySettings
 from marl.settings.run import RunSettings
-from marl.spaces.actions import ActionCodec
 from marl_envs.batch import Batch, Group
 
 STOCK_NETWORKS = ("mlp", "set", "cnn")
-MANY_STEPS = 1e6
+MANY_STEPS, LONG_SELF_PLAY = 1e6, 2e5
 
 
 def default_algorithm(group: Group, batch: Batch, probe: Probe, facts: Facts) -> Choice:
     """That of the first rule which applies, and whose algorithm suits the group."""
-    one_team = facts.agents > 1 and len(batch.teams) == 1 and not facts.turn_based
-    discrete_team = one_team and not ActionCodec(group.action_space).continuous
-    cheap = facts.batched and facts.expected_steps(on_policy=True) >= MANY_STEPS
+    facts, steps = of_group(facts, group, probe), facts.expected_steps(on_policy=True)
+    discrete_team = facts.one_team and not facts.continuous_actions
+    cheap, mixed = facts.batched and steps >= MANY_STEPS, not facts.perfect_information
     rules = [
         (True, "afterstate", "The game shows where each move leads."),
+        (facts.game and mixed, "ppo", "With hidden moves or cards, the best play may be random."),
+        (facts.game and steps >= LONG_SELF_PLAY, "ppo", "Long self-play needs varied games."),
         (discrete_team and facts.dense, "maddpg", "A team's dense reward needs an exact gradient."),
         (discrete_team and cheap, "mappo", "A team's rare rewards need many cheap steps."),
         (True, "dqn", "Q-learning needs the fewest steps for discrete actions."),

@@ -30,7 +30,7 @@ def check_memory_needs(
     }
     for group in (group for group in load.batch.groups if group.name in learners):
         name, codec = group.name, ActionCodec(group.action_space)
-        if (outputs := codec.options + codec.continuous) > MOST_ACTIONS:
+        if (outputs := codec.discrete + codec.continuous) > MOST_ACTIONS:
             raise MarlError(
                 f"{name!r} has {outputs:,} actions, and a network can have {MOST_ACTIONS:,} "
                 "outputs: split the action into parts, as a MultiDiscrete space does"
@@ -91,6 +91,6 @@ def _features(batch: Batch, sets: bool) -> int:
     total = 0
     for group in batch.groups:
         codec = ObservationCodec(group.observation_space)
-        each = codec.size - codec.pixels + PICTURE_FEATURES * len(codec.pictures)
+        each = codec.size - codec.pixels + PICTURE_FEATURES * len(codec.images)
         total += group.size * (min(each, SET_FEATURES) if sets else each)
     return total

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from marl._utils.errors import MarlError, caution
@@ -92,14 +93,17 @@ def make_plan(request: Request, batch: Batch, probe: Probe) -> Plan:
         check_name(key, kinds, algos, must_apply=key in config.settings or not request.new_algo)
     given = {group: _explicit(kinds[group], given[group]) for group in classes}
     for_run = _explicit(Sizes, given_for("", *layers))
-    jobs = _trainers(algos, classes, {g: kinds[g](**given[g]) for g in classes}, batch, probe)
 
     # What is chosen for them.
     on_policy = all(issubclass(kind, OnPolicyLearner) for kind in classes.values())
     load = Load(batch, probe, facts, facts.expected_steps(on_policy))
     facts = replace(facts, worlds=_resolved(Sizes, for_run, Sizes.choose(for_run, load)).num_envs)
     own = {group: of_group(facts, groups[group], probe) for group in classes}
-    choices = {g.name: _choices(g, job, kinds, given, own) for job in jobs for g in job.groups}
+    choices = {group: _choices(group, kinds[group], given[group], own[group]) for group in classes}
+    alone = {group: _resolved(kinds[group], given[group], choices[group]) for group in classes}
+    jobs = _trainers(algos, classes, alone, batch, probe)
+    for job in jobs:
+        _agree([group.name for group in job.groups], job.kind, given, choices, own)
     learners = {group: _resolved(kinds[group], given[group], choices[group]) for group in classes}
     contents = _contents(batch, jobs, learners, seats, config.afterstates or probe.afterstates)
     load = replace(
@@ -165,30 +169,30 @@ def _resolved(kind: type[S], given: Values, choices: Choices) -> S:
     return validate(kind, {name: choice.value for name, choice in choices.items()} | given)
 
 
-def _choices(
-    group: Group,
-    job: Trainer,
-    kinds: Mapping[str, type[LearnerSettings]],
+def _choices(group: str, kind: type[LearnerSettings], given: Values, facts: Facts) -> Choices:
+    start = _starting_network(group, given.get("init_from"))
+    start = {key: value for key, value in start.items() if key in kind.model_fields.keys() - given}
+    reason = "The network is that of the run which it starts from."
+    kept = {key: Choice(value, "init_from", reason) for key, value in start.items()}
+    return kind.choose(start | given, facts) | kept
+
+
+def _agree(
+    team: Sequence[str],
+    kind: type[Learner],
     given: Mapping[str, Values],
+    choices: Mapping[str, Choices],
     facts: Mapping[str, Facts],
-) -> Choices:
-    """What the rules choose for a group. Those of a team differ only in their networks."""
-
-    def alone(name: str) -> Choices:
-        start = _starting_network(name, given[name].get("init_from"))
-        start = {
-            k: v for k, v in start.items() if k in kinds[name].model_fields.keys() - given[name]
-        }
-        reason = "The network is that of the run which it starts from."
-        kept = {key: Choice(value, "init_from", reason) for key, value in start.items()}
-        return kinds[name].choose(start | given[name], facts[name]) | kept
-
-    best_paid = max((g.name for g in job.groups), key=lambda name: facts[name].reward_size)
-    shared = alone(best_paid)
-    return {
-        key: choice if key in NETWORK_SETTINGS else shared.get(key, choice)
-        for key, choice in alone(group.name).items()
-    }
+) -> None:
+    """A learner's groups differ only in their networks. The best paid chooses for them all."""
+    leader = max(team, key=lambda group: facts[group].reward_size)
+    for group, key in product(team, kind.Settings.model_fields.keys() - NETWORK_SETTINGS):
+        if given[group].get(key) != given[leader].get(key):
+            raise MarlError(
+                f"{kind.__name__} trains its groups as one, so they need the same {key}"
+            )
+        if key in choices[leader]:
+            choices[group][key] = choices[leader][key]
 
 
 def _starting_network(group: str, init_from: str | None) -> Values:
@@ -202,23 +206,19 @@ def _starting_network(group: str, init_from: str | None) -> Values:
 def _trainers(
     algos: Mapping[str, str],
     classes: Mapping[str, type[Learner]],
-    given: Mapping[str, LearnerSettings],
+    learners: Mapping[str, LearnerSettings],
     batch: Batch,
     probe: Probe,
 ) -> list[Trainer]:
     """A learner for each group, but one for all the groups of an algorithm that trains a team."""
     jobs: dict[str | type[Learner], Trainer] = {}
     for group in (group for group in batch.groups if group.name in classes):
-        name, kind, settings = algos[group.name], classes[group.name], given[group.name]
+        name, kind, settings = algos[group.name], classes[group.name], learners[group.name]
         assignment.check_suits(name, kind, settings, [group], batch, probe)
         needs = kind.needs(settings, [group])
         job = jobs.setdefault(kind if needs.team else group.name, Trainer(kind, [], needs))
         job.groups.append(group)
         assignment.check_suits(name, kind, settings, job.groups, batch, probe)
-        ours, first = (given[g.name].model_dump(exclude_unset=True) for g in (group, job.groups[0]))
-        for key in ({*ours, *first} & kind.Settings.model_fields.keys()) - NETWORK_SETTINGS:
-            if ours.get(key) != first.get(key):
-                raise MarlError(f"{name} trains its groups together, so they need the same {key}")
     return list(jobs.values())
 
 
@@ -264,7 +264,9 @@ def _contents(
     insisted = any(getattr(s, "critic_state", False) for s in learners.values())
 
     by_slot = {slot: learners[g.name] for job in jobs for g in job.groups for slot in slots([g])}
+    teams = [slots(job.groups) for job in jobs if job.needs.team]  # which are paid as one already
     sharing = [i for i, s in by_slot.items() if s.team_reward and batch.agents[i] not in seats]
+    sharing = [slot for slot in sharing if not any(slot in team for team in teams)]
     sides = [[batch.agents.index(agent) for agent in team] for team in batch.teams]
     if not batch.teams_declared and all(len(side) == 1 for side in sides):
         sides = [sharing]
@@ -272,7 +274,7 @@ def _contents(
         observed=everyone if central or reads_team else learners.keys() - judges,
         afterstates={name: shape for name, shape in offered.items() if name in read},
         state=state if insisted or state <= LONGEST_STATE else 0,
-        teams=[slots(job.groups) for job in jobs if job.needs.team],
+        teams=teams,
         payers={slot: side for side in sides for slot in side if slot in sharing},
         gammas={slot: settings.gamma for slot, settings in by_slot.items()},
         extras=sum(1 + GRU_SIZE * bool(getattr(s, "rnn", None)) for s in by_slot.values()),

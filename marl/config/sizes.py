@@ -37,12 +37,14 @@ def measure(batch: Batch, probe: Probe, budget: Budget) -> Facts:
         seconds_per_step=probe.seconds_per_step,
         turn_based=batch.turn_based,
         agents=len(batch.agents),
+        one_team=len(batch.agents) > 1 and len(batch.teams) == 1 and not batch.turn_based,
         opposed=probe.rivals,
+        perfect_information=probe.perfect_information,
         episode_steps=probe.episode_steps and float(probe.episode_steps),
         time_limited=probe.time_limited,
         dense=bool(probe.reward_density > DENSE),
         joint_size=sum(agents * codec.size for agents, codec in codecs),
-        images=any(not image.is_table for _, codec in codecs for image in codec.pictures),
+        images=any(not image.is_matrix for _, codec in codecs for image in codec.images),
     )
 
 
@@ -54,7 +56,7 @@ def of_group(facts: Facts, group: Group, probe: Probe) -> Facts:
         reward_size=probe.reward_sizes[group.name],
         vector_size=seen.size - seen.pixels,
         entities=bool(layout_of(group)),
-        discrete_actions=done.options,
+        discrete_actions=done.discrete,
         continuous_actions=done.continuous,
     )
 

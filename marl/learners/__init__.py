@@ -20,7 +20,7 @@ from marl.policies.base import PolicyNet, PolicySetup
 from marl.policies.q_network import QNetwork
 from marl.replay.minibatch import Minibatch
 from marl.settings.base import Values, rule, setting
-from marl.settings.facts import Facts
+from marl.settings.facts import Facts, power_of_two
 from marl.settings.learners import (
     SHORT_HORIZON,
     CentralisedSettings,
@@ -72,6 +72,7 @@ __all__ = [
     "line",
     "normal",
     "on_host",
+    "power_of_two",
     "rule",
     "setting",
     "td_target",

@@ -123,6 +123,12 @@ class Minibatch:
         return self.weights > 0
 
     @property
+    def learnt(self) -> Tensor:
+        """On-policy, for any group: the actions that its own learner has had in a rollout."""
+        used = self.replay.flagged(self.rows, links.USED)[:, self.reader.group.slots]
+        return used.T.to(self.replay.device)
+
+    @property
     def state(self) -> Tensor:
         """The environment's global state, `[batch, feature]`, if the learner asked for it."""
         return self._state(self.rows)

@@ -1,9 +1,10 @@
 """All that a rule may know about the task. It is measured once, and holds no setting."""
 
 from dataclasses import dataclass
-from math import log2
+from math import inf, log2
 
 LARGEST_SMALL_TEAM = 8
+SHORT_GAME = 20  # steps
 BATCH_VALUES = 1 << 22  # observation values in one minibatch
 
 
@@ -17,7 +18,9 @@ class Facts:
     seconds_per_step: float  # read it only under a budget of seconds, or runs will not repeat
     turn_based: bool
     agents: int
+    one_team: bool  # of several agents, who move at once
     opposed: bool  # some agents' rewards move against each other
+    perfect_information: bool  # a game of turns, with no chance and no hidden move
     episode_steps: float | None  # in random play; None if no episode ended
     time_limited: bool  # a time limit ended all of those episodes
     dense: bool  # the reward changes at nearly every step
@@ -34,6 +37,12 @@ class Facts:
     @property
     def crowd(self) -> bool:
         return self.agents > LARGEST_SMALL_TEAM
+
+    @property
+    def game(self) -> bool:
+        """A contest of discrete moves, in turns or in a few rounds."""
+        brief = (self.episode_steps or inf) <= SHORT_GAME
+        return self.opposed and not self.continuous_actions and (self.turn_based or brief)
 
     def expected_steps(self, on_policy: bool) -> float:
         """The budget, or a guess at the steps that its seconds allow."""

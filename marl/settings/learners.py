@@ -6,11 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from marl.settings.base import Settings, Values, rule, setting
-from marl.settings.facts import BATCH_VALUES, Facts, power_of_two
+from marl.settings.facts import BATCH_VALUES, SHORT_GAME, Facts, power_of_two
 from marl.settings.schedules import Chance, Schedule, line
 
 SHORT_HORIZON = 0.92  # a gamma below this looks only a few steps ahead
-SHORT_GAME = 20  # turns
 MANY_INPUTS, MANY_ACTIONS = 12, 8
 PRIORITY_EXPONENT = 0.6
 
