@@ -97,7 +97,8 @@ def test_joint_context_is_a_layer_on_everyone_else(shared):
 
 
 def test_pooled_context_ignores_order_and_the_agent_itself():
-    context, x = PooledContext(Sharing(4, True), [(4, 3)], 8, False), torch.randn(4, 5, 3)
+    context, x = PooledContext(Sharing(4, True), [(4, 3)], 8), torch.randn(4, 5, 4)
+    x[..., -1] = 1  # all are present
     torch.testing.assert_close(context([x])[0], context([torch.cat([x[:1] + 1, x[[3, 1, 2]]])])[0])
     assert not torch.allclose(context([x])[1], context([torch.cat([x[:1] + 1, x[1:]])])[1])
 

@@ -89,7 +89,10 @@ def test_afterstate_does_not_ignore_an_encoder_silently():
     ("target", "message"),
     [
         (toys.Salary, "qmix needs discrete actions.*; try maddpg, .* masac or sac$"),
-        ("marl/tag-v0", "adversary_0 and agent_0 are on different teams; try maddpg, .* dqn or pqn$"),
+        (
+            "marl/tag-v0",
+            "adversary_0 and agent_0 are on different teams; try maddpg, .* dqn or pqn$",
+        ),
     ],
 )
 def test_an_algorithm_that_does_not_suit_is_refused_with_those_that_do(target, message):
@@ -372,3 +375,9 @@ def test_a_game_is_played_with_a_mixed_strategy_unless_all_is_seen(hidden, pure)
     s = found.learners["player"]
     assert (found.config.algo, s.greedy, s.magnet > 0) == ("ppo", pure, not pure)
     assert plan(Hand, None, {"hidden": hidden}).config.algo == ("dqn" if pure else "ppo")
+
+
+@pytest.mark.parametrize(("settings", "frames"), [({}, 3), ({"rnn": "gru"}, 1)])
+def test_images_are_stacked_unless_the_network_remembers(settings, frames):
+    found = plan("marl/flappy-v0", None, {"pixels": True}, **settings)
+    assert [s.frame_stack for s in found.learners.values()] == [frames]

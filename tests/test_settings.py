@@ -1,7 +1,9 @@
 """Settings of training have the effects that they promise."""
 
 import torch
+from safetensors.torch import load_file
 
+import marl
 import toys
 from marl.policies.acting import Policy
 from marl.replay.minibatch import Rewards
@@ -63,3 +65,14 @@ def test_pretraining_teaches_the_encoder_alone_to_predict(monkeypatch):
             loop.advance(0)
         after = [weights_of(optimizer) for optimizer in learner.optimizer]
         assert torch.equal(after[0], encoder) and not torch.equal(after[1], q)
+
+
+def test_no_setting_that_only_reports_steers_learning(tmp_path, no_curves):
+    def weights(name, **settings):
+        settings = toys.SMALL | {"pool_size": 2, "evaluations": 1, "eval_episodes": 2} | settings
+        marl.train("marl/push-v0", "dqn", {}, settings, steps=400, out=tmp_path / name, quiet=True)
+        return load_file(tmp_path / name / "last.safetensors")
+
+    reporting = {"evaluations": 3, "eval_episodes": 5, "eval_step_budget": 30, "snapshot_every": 1}
+    reporting |= {"eval_max_episode_steps": 7, "opponent": "random", "checkpoint_seconds": 0.01}
+    torch.testing.assert_close(weights("plain"), weights("other", **reporting), rtol=0, atol=0)

@@ -62,11 +62,6 @@ class DDPGSettings(NoiseSettings, OffPolicySettings):
         far = {"n_step": 5} if facts.dense and self.gamma >= SHORT_HORIZON else {}
         return {} if facts.turn_based else {"epsilon": line(0.3, 0.02, until=0.5)} | far
 
-    def unused(self, facts: Facts) -> dict[str, str]:
-        idle = {} if facts.discrete_actions else {"gumbel": "discrete actions"}
-        idle |= {} if facts.continuous_actions else {"target_noise": "continuous actions"}
-        return super().unused(facts) | idle
-
 
 class TD3Settings(DDPGSettings):
     twin_critics: bool = True
@@ -113,7 +108,7 @@ class DDPG(OffPolicyLearner):
             return
 
         # The actor: maximise Q with its own action replaced, and the others' as they were.
-        q = next(iter(self.critics)).of_own_action(*joint)
+        q = next(iter(self.critics)).of_own_action(*joint, whole=False)
         output = actor(obs, actor.actor_features(obs, features))
         if s.gumbel:
             action = head.relaxed(head.gumbel(output, self.rng), obs.masks, self.temperature)

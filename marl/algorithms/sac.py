@@ -13,7 +13,6 @@ from marl.learners import (
     CentralisedSettings,
     Chance,
     Critic,
-    Facts,
     Inputs,
     JointInputs,
     Minibatch,
@@ -39,10 +38,6 @@ class SACSettings(OffPolicySettings):
     greedy: bool = True
     """After training, play the likeliest discrete actions in place of sampling them."""
     epsilon: Chance = 0.0
-
-    def unused(self, facts: Facts) -> dict[str, str]:
-        idle = {} if facts.discrete_actions else {"greedy": "discrete actions"}
-        return super().unused(facts) | idle
 
 
 class SAC(OffPolicyLearner):
@@ -73,7 +68,7 @@ class SAC(OffPolicyLearner):
             own, entropy = pi.reparameterised(self.rng)
             played = obs.if_acting(head.vector(pi.sample(self.rng)) if head.choices else own)
             joint = obs, self.target_encoder(obs), played, self.others.next(batch)
-            next_q = [critic(*joint, own) for critic in self.target_critics]
+            next_q = [critic.of_own_action(*joint)(own) for critic in self.target_critics]
             y = td_target(batch.returns, batch.discounts, soft_value(next_q, entropy, alpha))
 
         # The critics: minimise (Q(o, a) − y)², with every agent's a from the replay.

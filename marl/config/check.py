@@ -17,9 +17,9 @@ from marl.adapters.checks import recorded
 from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, few
-from marl.config.plan import preview
-from marl.config.request import DEFAULT_SECONDS, Target, make_request
-from marl.storage.config import Budget
+from marl.config.plan import make_plan
+from marl.config.request import DEFAULT_SECONDS, Request, Target, make_request
+from marl.storage.config import Config
 from marl_envs.batch import Batch
 
 KERNEL_WORLDS = 1024
@@ -104,8 +104,10 @@ def _command(
 
 
 def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
+    request = Request("", env_spec, Config(env=env_spec.name, seconds=DEFAULT_SECONDS))
     with open_batch(env_spec, 1) as one:
-        algos, run = preview(one, probe := probe_env(one), Budget(seconds=DEFAULT_SECONDS))
+        plan = make_plan(request, one, probe := probe_env(one))
+    algos, run = plan.config.algo, plan.run
     worlds, workers = KERNEL_WORLDS if env_spec.built_in else run.num_envs, run.workers
     with open_batch(env_spec, worlds, workers) as batch:
         steps, seconds, paid = _play(batch)
@@ -120,7 +122,7 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
             "observation_space": one_line(group.observation_space, 300),
             "action_space": one_line(group.action_space, 300),
             "masked": group.name in probe.masked,
-            "algo": algos[group.name],
+            "algo": algos[group.name] if isinstance(algos, dict) else algos,
         }
         for group in one.groups
     }

@@ -1,10 +1,11 @@
-"""Sorts the settings that were given by group, and refuses those that reach no learner."""
+"""Sorts the settings that were given by group, and finds those that can have no effect."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from marl import algorithms
 from marl._utils.errors import MarlError, unknown
+from marl.settings.facts import Facts
 from marl.settings.learners import LearnerSettings
 from marl.settings.run import RunSettings
 
@@ -79,3 +80,19 @@ def check_name(key: str, kinds: Kinds, algos: Mapping[str, str], must_apply: boo
     users = ", ".join(algo for algo, kind in stock.items() if name in kind.model_fields)
     hint = f"; the algorithms that have it are {users}" if users else ""
     raise MarlError(f"the setting {name!r} does not apply to {where}{hint}", key=name)
+
+
+def without_effect(s: Mapping[str, Any], facts: Facts) -> dict[str, str]:
+    """Those of the run's and a learner's settings `s` that change nothing, with what each needs."""
+    remembers = s.get("rnn") or s.get("legacy_lstm") or ":" in s.get("network", "")
+    needs = [
+        (facts.discrete_actions, "discrete actions", "epsilon", "gumbel", "greedy"),
+        (facts.continuous_actions, "continuous actions", "noise", "ou_theta", "target_noise"),
+        (remembers, "rnn=gru", "window", "burn_in"),
+        (facts.agents > 1, "several agents", "critic"),
+        (s["pool_size"] or s["league"], "pool_size or league", "pool_share"),
+        (facts.device != "cpu", "a GPU", "replay_on_device"),
+        (not facts.batched, "an environment that is not batched", "workers"),
+        (not s["max_episode_steps"], "max_episode_steps to be unset", "eval_max_episode_steps"),
+    ]
+    return {name: need for met, need, *names in needs if not met for name in names}

@@ -7,35 +7,29 @@ import torch
 
 from marl._utils.errors import MarlError, missing_extra, unknown
 from marl.config.sizes import Load, reach
-from marl.networks.cnn import PICTURE_FEATURES
+from marl.settings.facts import Facts
 from marl.settings.learners import LearnerSettings, OffPolicySettings, OnPolicySettings
 from marl.settings.run import RunSettings
-from marl.spaces.actions import ActionCodec
-from marl.spaces.observations import ObservationCodec
-from marl_envs.batch import Batch
 from marl_envs.machine import check_memory
 
 MOST_ACTIONS = 100_000  # each is an output of a network
-SET_FEATURES = 64  # about what a set network gives
 BYTES_PER_ACTIVATION, BYTES_PER_WEIGHT = 16, 40  # with gradients, targets and an optimiser's state
 
 
 def check_memory_needs(
-    run: RunSettings, learners: Mapping[str, LearnerSettings], load: Load
+    run: RunSettings, load: Load, learners: Mapping[str, tuple[LearnerSettings, Facts]]
 ) -> None:
-    facts = load.facts
     needs: dict[str, float] = {
         f"replay_size={run.replay_size:,}": run.replay_size * load.row_bytes,
-        f"num_envs={run.num_envs:,}": run.num_envs * facts.joint_size * BYTES_PER_ACTIVATION,
+        f"num_envs={run.num_envs:,}": run.num_envs * load.facts.joint_size * BYTES_PER_ACTIVATION,
     }
-    for group in (group for group in load.batch.groups if group.name in learners):
-        name, codec = group.name, ActionCodec(group.action_space)
-        if (outputs := codec.discrete + codec.continuous) > MOST_ACTIONS:
+    for name, (s, facts) in learners.items():
+        if (outputs := facts.discrete_actions + facts.continuous_actions) > MOST_ACTIONS:
             raise MarlError(
                 f"{name!r} has {outputs:,} actions, and a network can have {MOST_ACTIONS:,} "
                 "outputs: split the action into parts, as a MultiDiscrete space does"
             )
-        s, values = learners[name], dict(learners[name])
+        values = dict(s)
         activations = facts.joint_size + (sum(s.hidden) + outputs) * facts.agents
         row = values.get("frame_stack", 1) * activations * BYTES_PER_ACTIVATION
         if isinstance(s, OnPolicySettings):
@@ -43,7 +37,7 @@ def check_memory_needs(
             needs[f"minibatches={s.minibatches} for {name!r}"] = rows * row
         elif "batch_size" in values:
             needs[f"batch_size={values['batch_size']:,} for {name!r}"] = values["batch_size"] * row
-        inputs = _features(load.batch, values.get("network") == "set")
+        inputs = facts.vector_size * (facts.agents if values.get("critic") == "joint" else 1)
         weights = (inputs + outputs) * s.hidden[0] + sum(w * w for w in s.hidden[1:])
         stack = 1 if values.get("share_weights", True) else facts.agents
         needs[f"hidden={list(s.hidden)} for {name!r}"] = stack * weights * BYTES_PER_WEIGHT
@@ -84,13 +78,3 @@ def device_named(name: str) -> str:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise MarlError(f"torch finds no device {name!r} here: use --device cpu")
     return name
-
-
-def _features(batch: Batch, sets: bool) -> int:
-    """Values in one joint observation, once it has been encoded."""
-    total = 0
-    for group in batch.groups:
-        codec = ObservationCodec(group.observation_space)
-        each = codec.size - codec.pixels + PICTURE_FEATURES * len(codec.images)
-        total += group.size * (min(each, SET_FEATURES) if sets else each)
-    return total

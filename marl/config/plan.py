@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from marl._utils.errors import MarlError, caution
 from marl.adapters.probing import Probe
 from marl.config import assignment, limits
-from marl.config.given import check_name, given_for, reached, split_key
+from marl.config.given import check_name, given_for, reached, split_key, without_effect
 from marl.config.request import Request
 from marl.config.sizes import Load, Sizes, measure, of_group
 from marl.learners import Learner, Needs, OnPolicyLearner
@@ -20,14 +20,11 @@ from marl.policies.factory import full_name, is_run
 from marl.policies.saved import spec_of
 from marl.replay.buffer import Contents
 from marl.settings.base import Choice, Settings, Values
-from marl.settings.facts import Facts
 from marl.settings.learners import LearnerSettings
 from marl.settings.run import RunSettings
-from marl.storage.config import Budget, Config, validate
+from marl.storage.config import Config, validate
 from marl_envs.batch import Batch, Group
 
-S = TypeVar("S", bound=Settings)
-Choices = dict[str, Choice]
 LIBRARIES = ("marl-suite", "torch", "numpy", "numba", "pettingzoo", "gymnasium")
 LONGEST_STATE = 4096  # a learner that can do without a longer `state()` does
 # What may differ between the groups of one team.
@@ -49,7 +46,7 @@ class Plan:
     learners: dict[str, LearnerSettings]  # by group
     fixed: dict[str, str]  # the player of each other group, and of any single agent
     contents: Contents
-    choices: Choices  # by key: what was chosen for the user, and has an effect
+    choices: dict[str, Choice]  # by key: what was chosen for the user, and has an effect
     jobs: list[Trainer]
     fused: bool  # whether the run's threads go to the fused operations, or else to torch
 
@@ -65,87 +62,94 @@ class Plan:
         return [name for name in players if name]
 
 
+class Draft:
+    """The settings of the run, or of one group's learner, while they are decided."""
+
+    def __init__(self, kind: type[Settings], given: Values, facts: Any, start: Values) -> None:
+        """`start` describes the network of `init_from`, which no rule may contradict."""
+        given = {name: value for name, value in given.items() if name in kind.model_fields}
+        given = validate(kind, given).model_dump(exclude_unset=True)
+        given |= {key: full_name(given[key]) for key in ("init_from", "opponent") if given.get(key)}
+        given |= {"league": [*map(full_name, given["league"])]} if "league" in given else {}
+        start = {key: start[key] for key in start.keys() & kind.model_fields.keys() - given.keys()}
+        self.kind, self.given, self.facts = kind, given, facts
+        self.choices = kind.choose(start | given, facts)
+        self.choices |= {k: Choice(v, "init_from", "As in that run.") for k, v in start.items()}
+
+    @property
+    def settings(self) -> Any:
+        return validate(self.kind, {k: c.value for k, c in self.choices.items()} | self.given)
+
+
 def make_plan(request: Request, batch: Batch, probe: Probe) -> Plan:
     """`batch` is one world of the environment. Planning a complete config changes nothing."""
-    config, inherited = request.config, _fitted(request)
-    facts = measure(batch, probe, config.schedule or config)
-    groups = {group.name: group for group in batch.groups}
+    config, layers = request.config, (_fitted(request), request.config.settings)
+    facts = measure(batch, probe, config.schedule or config, limits.device_named(config.device))
 
     # Who plays each agent.
-    named, seats = assignment.seat_players(config.algo, batch)
-    picked = {
-        g: assignment.default_algorithm(groups[g], batch, probe, facts)
-        for g, name in named.items()
-        if not name
-    }
-    algos = {g: name or picked[g].value for g, name in named.items()}
+    algos, picked, seats = assignment.assign(config.algo, batch, probe, facts)
     classes = {g: kind for g, name in algos.items() if (kind := assignment.learner_class(name))}
     if not classes:
         raise MarlError("every agent has a fixed player, so there is nothing to train")
 
     # What the user has given.
-    layers = inherited, config.settings
     given = {g: given_for(g, assignment.default_code(k), *layers) for g, k in classes.items()}
-    kinds = {
-        g: assignment.settings_class(k, given[g].get("network", "mlp")) for g, k in classes.items()
-    }
-    for key in (*inherited, *config.settings):
+    kinds = {g: assignment.settings_class(k, given[g].get("network")) for g, k in classes.items()}
+    for key in (*request.inherited, *config.settings):
         check_name(key, kinds, algos, must_apply=key in config.settings or not request.new_algo)
-    given = {group: _explicit(kinds[group], given[group]) for group in classes}
-    for_run = _explicit(Sizes, given_for("", *layers))
 
-    # What is chosen for them.
+    # The worlds come first, then each learner, and then the sizes that follow from the learners.
     on_policy = all(issubclass(kind, OnPolicyLearner) for kind in classes.values())
-    load = Load(batch, probe, facts, facts.expected_steps(on_policy))
-    facts = replace(facts, worlds=_resolved(Sizes, for_run, Sizes.choose(for_run, load)).num_envs)
-    own = {group: of_group(facts, groups[group], probe) for group in classes}
-    choices = {group: _choices(group, kinds[group], given[group], own[group]) for group in classes}
-    alone = {group: _resolved(kinds[group], given[group], choices[group]) for group in classes}
-    jobs = _trainers(algos, classes, alone, batch, probe)
-    for job in jobs:
-        _agree([group.name for group in job.groups], job.kind, given, choices, own)
-    learners = {group: _resolved(kinds[group], given[group], choices[group]) for group in classes}
+    load, for_run = (
+        Load(batch, probe, facts, facts.expected_steps(on_policy)),
+        given_for("", *layers),
+    )
+    facts = replace(facts, worlds=Draft(Sizes, for_run, load, {}).settings.num_envs)
+    drafts, trainers = dict[str, Draft](), dict[object, Trainer]()
+    for group in (group for group in batch.groups if group.name in classes):
+        name, kind = group.name, classes[group.name]
+        start = _starting_network(name, given[name].get("init_from"))
+        drafts[name] = draft = Draft(kinds[name], given[name], of_group(facts, group, probe), start)
+        # An algorithm that trains a team has one learner for all of its groups.
+        needs = assignment.needs_of(kind, draft.settings, [group], batch, probe)
+        job = trainers.setdefault(kind if needs.team else name, Trainer(kind, [], needs))
+        job.groups.append(group)
+        assignment.needs_of(kind, draft.settings, job.groups, batch, probe)
+        _agree(kind, [drafts[member.name] for member in job.groups])
+    jobs, learners = list(trainers.values()), {g: draft.settings for g, draft in drafts.items()}
     contents = _contents(batch, jobs, learners, seats, config.afterstates or probe.afterstates)
+    trained = {agent for job in jobs for g in job.groups for agent in g.agents} - seats.keys()
+    opposed = sum(bool(trained & set(team)) for team in batch.teams) > 1 and probe.rivals
     load = replace(
         load,
         learners=tuple(learners.values()),
         row_bytes=contents.row_bytes(batch),
-        device=limits.device_named(config.device),
-        contest=probe.rivals and _trains_two_teams(batch, jobs, seats),
+        contest=opposed and not (len(jobs) == 1 and jobs[0].needs.team),
     )
-    run = _resolved(Sizes, for_run, sizes := Sizes.choose(for_run, load))
+    run = (sizes := Draft(Sizes, for_run, load, {})).settings
 
-    limits.check_memory_needs(run, learners, load)
+    limits.check_memory_needs(run, load, {g: (s, drafts[g].facts) for g, s in learners.items()})
     limits.check_consistent(run, load)
     _check_teams(jobs, seats, run, load, contents)
-    idle = {"": run.unused(load)} | {g: s.unused(own[g]) for g, s in learners.items()}
+    idle = {g: without_effect(dict(run) | dict(s), drafts[g].facts) for g, s in learners.items()}
     for key, value in {} if config.versions else config.settings.items():
-        needs = [idle[group].get(split_key(key)[1]) for group in reached(key, kinds) or [""]]
-        if value and all(needs):
-            caution(f"the setting {key!r} has no effect here: it needs {needs[0]}")
+        lacks = [idle[group].get(split_key(key)[1]) for group in reached(key, kinds) or idle]
+        if value and all(lacks):
+            caution(f"the setting {key!r} has no effect here: it needs {lacks[0]}")
 
     settings = run.model_dump() | _flat({g: s.model_dump() for g, s in learners.items()})
     complete = {
         "algo": algos | seats if seats or len({*algos.values()}) > 1 else algos[next(iter(algos))],
         "settings": {key: x for key, x in settings.items() if x or "legacy_" not in key},
-        "device": load.device,
+        "device": facts.device,
         "afterstates": contents.afterstates,
         "versions": config.versions or installed_versions(),
     }
-    told = _flat({g: {"algo": choice} for g, choice in picked.items()})
-    for part in {"": sizes}, choices:
-        told |= _flat({g: {k: c for k, c in part[g].items() if k not in idle[g]} for g in part})
+    choices = {g: picked[g] | sizes.choices | draft.choices for g, draft in drafts.items()}
+    told = _flat({g: {k: c for k, c in choices[g].items() if k not in idle[g]} for g in choices})
+    fixed = {group: name for group, name in algos.items() if group not in classes} | seats
     config = config.model_copy(update=complete)
-    fixed = {group: name for group, name in algos.items() if group not in classes}
-    return Plan(config, run, learners, fixed | seats, contents, told, jobs, load.fused)
-
-
-def preview(batch: Batch, probe: Probe, budget: Budget) -> tuple[dict[str, str], RunSettings]:
-    """Each group's algorithm and the worlds, in a run for which nothing is given."""
-    facts = measure(batch, probe, budget)
-    algos = {g.name: assignment.default_algorithm(g, batch, probe, facts) for g in batch.groups}
-    sizes = Sizes.choose({}, Load(batch, probe, facts, facts.expected_steps(on_policy=False)))
-    return {group: choice.value for group, choice in algos.items()}, _resolved(Sizes, {}, sizes)
+    return Plan(config, run, learners, fixed, contents, told, jobs, load.fused)
 
 
 def _fitted(request: Request) -> Values:
@@ -157,76 +161,22 @@ def _fitted(request: Request) -> Values:
     return found
 
 
-def _explicit(kind: type[Settings], given: Mapping[str, Any]) -> Values:
-    """Those of `given` that `kind` has, validated, and with players by their full names."""
-    own = {name: value for name, value in given.items() if name in kind.model_fields}
-    own = validate(kind, own).model_dump(exclude_unset=True)
-    own |= {name: full_name(own[name]) for name in ("init_from", "opponent") if own.get(name)}
-    return own | ({"league": [*map(full_name, own["league"])]} if "league" in own else {})
-
-
-def _resolved(kind: type[S], given: Values, choices: Choices) -> S:
-    return validate(kind, {name: choice.value for name, choice in choices.items()} | given)
-
-
-def _choices(group: str, kind: type[LearnerSettings], given: Values, facts: Facts) -> Choices:
-    start = _starting_network(group, given.get("init_from"))
-    start = {key: value for key, value in start.items() if key in kind.model_fields.keys() - given}
-    reason = "The network is that of the run which it starts from."
-    kept = {key: Choice(value, "init_from", reason) for key, value in start.items()}
-    return kind.choose(start | given, facts) | kept
-
-
-def _agree(
-    team: Sequence[str],
-    kind: type[Learner],
-    given: Mapping[str, Values],
-    choices: Mapping[str, Choices],
-    facts: Mapping[str, Facts],
-) -> None:
+def _agree(kind: type[Learner], team: Sequence[Draft]) -> None:
     """A learner's groups differ only in their networks. The best paid chooses for them all."""
-    leader = max(team, key=lambda group: facts[group].reward_size)
-    for group, key in product(team, kind.Settings.model_fields.keys() - NETWORK_SETTINGS):
-        if given[group].get(key) != given[leader].get(key):
-            raise MarlError(
-                f"{kind.__name__} trains its groups as one, so they need the same {key}"
-            )
-        if key in choices[leader]:
-            choices[group][key] = choices[leader][key]
+    leader = max(team, key=lambda draft: draft.facts.reward_size)
+    for draft, key in product(team, kind.Settings.model_fields.keys() - NETWORK_SETTINGS):
+        if draft.given.get(key) != leader.given.get(key):
+            raise MarlError(f"the groups of one {kind.__name__} need the same {key}")
+        if key in leader.choices:
+            draft.choices[key] = leader.choices[key]
 
 
-def _starting_network(group: str, init_from: str | None) -> Values:
+def _starting_network(group: str, init_from: Any) -> Values:
     with suppress(MarlError):  # the loop reports what is wrong with that run
-        if init_from and is_run(init_from) and (spec := spec_of(init_from, group)):
+        if isinstance(init_from, str) and is_run(init_from) and (spec := spec_of(init_from, group)):
             lstm = {"legacy_lstm": True, "window": spec.window} if spec.window else {}
-            return spec.model_dump(include={"hidden", "network"}) | lstm
+            return spec.model_dump(include={"hidden", "network", "frame_stack"}) | lstm
     return {}
-
-
-def _trainers(
-    algos: Mapping[str, str],
-    classes: Mapping[str, type[Learner]],
-    learners: Mapping[str, LearnerSettings],
-    batch: Batch,
-    probe: Probe,
-) -> list[Trainer]:
-    """A learner for each group, but one for all the groups of an algorithm that trains a team."""
-    jobs: dict[str | type[Learner], Trainer] = {}
-    for group in (group for group in batch.groups if group.name in classes):
-        name, kind, settings = algos[group.name], classes[group.name], learners[group.name]
-        assignment.check_suits(name, kind, settings, [group], batch, probe)
-        needs = kind.needs(settings, [group])
-        job = jobs.setdefault(kind if needs.team else group.name, Trainer(kind, [], needs))
-        job.groups.append(group)
-        assignment.check_suits(name, kind, settings, job.groups, batch, probe)
-    return list(jobs.values())
-
-
-def _trains_two_teams(batch: Batch, jobs: Sequence[Trainer], seats: Mapping[str, str]) -> bool:
-    if len(jobs) == 1 and jobs[0].needs.team:
-        return False
-    trained = {agent for job in jobs for group in job.groups for agent in group.agents}
-    return sum(bool(trained.difference(seats) & set(team)) for team in batch.teams) > 1
 
 
 def _check_teams(
@@ -294,10 +244,8 @@ def _flat(by_group: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def installed_versions() -> dict[str, str]:
-    def installed(name: str) -> str:
-        try:
-            return version(name)
-        except PackageNotFoundError:
-            return "unknown"
-
-    return {name: installed(name) for name in LIBRARIES}
+    found = dict.fromkeys(LIBRARIES, "unknown")
+    for name in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found

@@ -12,7 +12,7 @@ from marl.adapters.probing import Probe
 from marl.ops.mlp import WIDEST
 from marl.settings.base import Values, rule
 from marl.settings.facts import BATCH_VALUES, Facts, power_of_two
-from marl.settings.learners import SHORT_HORIZON, LearnerSettings, OnPolicySettings
+from marl.settings.learners import SHORT_HORIZON, OnPolicySettings
 from marl.settings.run import RunSettings
 from marl.spaces.actions import ActionCodec
 from marl.spaces.layouts import layout_of
@@ -28,11 +28,12 @@ SLOW_CALL = 5e-4  # seconds: a batched simulator that takes longer needs many wo
 DENSE = 0.9  # the fraction of steps whose reward is not the commonest one
 
 
-def measure(batch: Batch, probe: Probe, budget: Budget) -> Facts:
+def measure(batch: Batch, probe: Probe, budget: Budget, device: str) -> Facts:
     codecs = [(group.size, ObservationCodec(group.observation_space)) for group in batch.groups]
     return Facts(
         steps=budget.steps,
         seconds=budget.seconds,
+        device=device,
         batched=batch.vectorized,
         seconds_per_step=probe.seconds_per_step,
         turn_based=batch.turn_based,
@@ -84,13 +85,16 @@ class Load:
     steps: float  # that the slowest learner expects
     learners: tuple[Any, ...] = ()  # their settings
     row_bytes: int = 1  # of the replay
-    device: str = "cpu"
     contest: bool = False  # opposed teams are trained
 
     @property
     def fused(self) -> bool:
         """Whether the networks' time goes to fused operations, and not to torch's own."""
-        return self.device == "cpu" and not self.facts.images and all(map(_fuses, self.learners))
+        for s in map(dict, self.learners):
+            own = s.get("network", "mlp") not in ("mlp", "set") or s.get("encoder")
+            if own or s.get("legacy_lstm") or max(s["hidden"]) > WIDEST:
+                return False
+        return self.facts.device == "cpu" and not self.facts.images
 
     @property
     def slow_calls(self) -> bool:
@@ -160,7 +164,8 @@ class Sizes(RunSettings):
     @rule("replay_on_device")
     def gpu_memory(self, load: Load) -> Values:
         """The replay fits in half of the GPU's free memory."""
-        room = 0 if load.device == "cpu" else torch.cuda.mem_get_info(load.device)[0] / 2
+        device = load.facts.device
+        room = 0 if device == "cpu" else torch.cuda.mem_get_info(device)[0] / 2
         return {"replay_on_device": True} if load.row_bytes * self.replay_size < room else {}
 
     @rule("evaluations", "eval_episodes", "eval_step_budget")
@@ -186,16 +191,3 @@ class Sizes(RunSettings):
     def contest(self, load: Load) -> Values:
         """Teams whose rewards move against each other are being trained."""
         return {"competitive": True} if load.contest else {}
-
-    def unused(self, load: Load) -> dict[str, str]:
-        idle = {} if self.has_league else {"pool_share": "pool_size or league"}
-        idle |= {"replay_on_device": "a GPU"} if load.device == "cpu" else {}
-        idle |= {"workers": "an environment that is not batched"} if load.facts.batched else {}
-        capped = {"eval_max_episode_steps": "max_episode_steps to be unset"}
-        return idle | (capped if self.max_episode_steps else {})
-
-
-def _fuses(s: LearnerSettings) -> bool:
-    own = dict(s)
-    built_in = own.get("network", "mlp") in ("mlp", "set") and not own.get("encoder")
-    return built_in and not own.get("legacy_lstm") and max(s.hidden) <= WIDEST

@@ -6,6 +6,7 @@ and keep the context as it is.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -27,14 +28,13 @@ class Company(NamedTuple):
 
     shapes: Shapes  # of the other groups
     kind: Literal["joint", "pooled", "factored"]
-    mask_absent: bool
+    flags: int  # inputs for an agent's presence: 1, or 0 in a stored run that had none
 
-    def show(self, inputs: Inputs, features: Tensor, action: Tensor | None) -> Tensor:
-        """A group as others' critics read it. An absent agent is zeros, and the rest end in 1."""
-        parts = [features] if action is None else [features, action]
-        if not self.mask_absent:
-            return torch.cat(parts, -1)
-        return inputs.if_acting(torch.cat([*parts, features.new_ones(*features.shape[:2], 1)], -1))
+
+def shown(inputs: Inputs, features: Tensor, action: Tensor | None) -> Tensor:
+    """A group as others' critics read it. An absent agent is zeros, and the rest end in 1."""
+    parts = [features] if action is None else [features, action]
+    return inputs.if_acting(torch.cat([*parts, features.new_ones(*features.shape[:2], 1)], -1))
 
 
 class JointContext(nn.Module):
@@ -44,7 +44,7 @@ class JointContext(nn.Module):
 
     def __init__(self, sharing: Sharing, shapes: Shapes, hidden: int) -> None:
         super().__init__()
-        self.shared = sharing.shared
+        self.shared, self.widths = sharing.shared, [width for _, width in shapes]
         self.mates = shapes[0][0] * shapes[0][1]  # the first inputs are the critic's own group
         inputs = sum(agents * width for agents, width in shapes)
         self.weight = parameter(sharing.stack, inputs, hidden, inputs=inputs)
@@ -52,6 +52,7 @@ class JointContext(nn.Module):
         self.register_buffer("others", others[..., None].float(), persistent=False)
 
     def forward(self, groups: Sequence[Tensor]) -> Tensor:
+        groups = [x[..., :width] for x, width in zip(groups, self.widths, strict=True)]
         (own, *rest), weight = groups, self.weight
         if not self.shared:
             return mlp(_side_by_side(groups), None, weight * self.others, None)
@@ -65,18 +66,20 @@ class JointContext(nn.Module):
 class PooledContext(nn.Module):
     """The mean of an embedding over each group's other agents. Its cost per agent is flat."""
 
-    def __init__(self, sharing: Sharing, shapes: Shapes, hidden: int, mask_absent: bool) -> None:
+    def __init__(self, sharing: Sharing, shapes: Shapes, hidden: int) -> None:
         super().__init__()
-        size, self.mask_absent = max(hidden // 2, 1), mask_absent
+        size = max(hidden // 2, 1)
         self.embeddings = nn.ModuleList(Linear(1, width, size) for _, width in shapes)
         self.out = Linear(sharing.stack, len(shapes) * size, hidden)
 
     def forward(self, groups: Sequence[Tensor]) -> Tensor:
         means: list[Tensor] = []
         for embed, x in zip(self.embeddings, groups, strict=True):
-            present = x[..., -1:].detach() if self.mask_absent else torch.ones_like(x[..., -1:])
+            present = x[..., -1:].detach()
             total = (lambda y: y.sum(0, keepdim=True)) if means else sum_of_others
-            mean = total(embed(x).relu() * present) / total(present).clamp(min=1)
+            mean = total(embed(x[..., : embed.weight.shape[1]]).relu() * present) / total(
+                present
+            ).clamp(min=1)
             means.append(mean.expand(len(groups[0]), -1, -1))
         context: Tensor = self.out(torch.cat(means, -1) if len(means) > 1 else means[0])
         return context
@@ -104,18 +107,14 @@ class Critic(nn.Module):
         few = self.choices == 1 and exact <= FEW_OPTIONS
         self.tried, self.options = (exact, 0) if few else (0, exact)
         width = policy.encoder.size + self.memory.size + head.width * (actions != "none")
-        self.company = company if company and (company.shapes or sharing.agents > 1) else None
         self.factored = bool(company and company.kind == "factored" and sharing.agents > 1)
         outputs = (self.options or 1) * (1 + self.factored)
         self.mlp = MLP(sharing, width - self.options, spec.hidden, outputs, spec.layer_norm)
         self.around: nn.Module | None = None
-        if (company := self.company) and (company.shapes or not self.factored):
-            shapes = [(sharing.agents, width + company.mask_absent), *company.shapes]
-            self.around = (
-                JointContext(sharing, shapes, spec.hidden[0])
-                if company.kind == "joint"
-                else PooledContext(sharing, shapes, spec.hidden[0], company.mask_absent)
-            )
+        if company and (company.shapes or (sharing.agents > 1 and not self.factored)):
+            shapes = [(n, w + company.flags) for n, w in [(sharing.agents, width), *company.shapes]]
+            context = JointContext if company.kind == "joint" else PooledContext
+            self.around = context(sharing, shapes, spec.hidden[0])
 
     def forward(
         self,
@@ -123,68 +122,52 @@ class Critic(nn.Module):
         features: Tensor,
         action: Tensor | None = None,
         others: Sequence[Tensor] = (),
-        own_action: Tensor | None = None,
     ) -> Tensor:
-        """Values `[agent, batch]`, from the encoder's `features` and the group's `action`.
-
-        With `own_action`, each agent plays that instead, while its teammates keep to `action`.
-        """
+        """Values `[agent, batch]`, from the encoder's `features` and the group's `action`."""
         own = self.memory(features, inputs.depth)
-        context = self._context(inputs, own, action, others)
-        if own_action is not None:
-            return self._replacing(inputs, own, action, context, frozen=False)(own_action)
-        terms = self._terms(own, action, context)
-        return terms.sum(-1) + self._of_mates(inputs, terms) if self.factored else terms.squeeze(-1)
+        terms = self._terms(own, action, self._context(inputs, own, action, others))
+        return terms.sum(-1) + _of_mates(inputs, terms) if self.factored else terms.squeeze(-1)
 
+    @torch.no_grad()
     def of_own_action(
-        self, inputs: Inputs, features: Tensor, action: Tensor, others: Sequence[Tensor]
-    ) -> Callable[[Tensor], Tensor]:
-        """Q as a function of each agent's own action, through which only that gets a gradient."""
-        with torch.no_grad():
-            own = self.memory(features.detach(), inputs.depth)
-            context = self._context(inputs, own, action, others)
-            return self._replacing(inputs, own, action, context, frozen=True)
-
-    def _replacing(
         self,
         inputs: Inputs,
-        own: Tensor,
-        action: Tensor | None,
-        context: Tensor | None,
-        frozen: bool,
+        features: Tensor,
+        action: Tensor,
+        others: Sequence[Tensor],
+        whole: bool = True,
     ) -> Callable[[Tensor], Tensor]:
-        value = self._expected if self.tried else self._own_value
-        if not self.factored:
-            return lambda own_action: value(own, own_action, context, frozen)
-        rest = self._of_mates(inputs, self._terms(own, action, context))
-        return lambda own_action: value(own, own_action, context, frozen) + rest
+        """Q as a function of each agent's own action, through which only that gets a gradient.
 
-    def _own_value(
-        self, own: Tensor, action: Tensor, context: Tensor | None, frozen: bool
-    ) -> Tensor:
-        terms = self._terms(own, action, context, frozen)
+        Unless it is `whole`, it may leave out terms that do not depend on that action.
+        """
+        own = self.memory(features.detach(), inputs.depth)
+        context = self._context(inputs, own, action, others)
+        value = partial(self._expected if self.tried else self._own_value, own, context)
+        if not (self.factored and whole):
+            return value
+        rest = _of_mates(inputs, self._terms(own, action, context))
+        return lambda own_action: value(own_action) + rest
+
+    def _own_value(self, own: Tensor, context: Tensor | None, action: Tensor) -> Tensor:
+        terms = self._terms(own, action, context, frozen=True)
         return terms.sum(-1) if self.factored else terms.squeeze(-1)
 
-    def _expected(
-        self, own: Tensor, action: Tensor, context: Tensor | None, frozen: bool
-    ) -> Tensor:
+    def _expected(self, own: Tensor, context: Tensor | None, action: Tensor) -> Tensor:
         """Tries every option, in a batch that is as many times longer."""
         (agents, batch, width), count = action.shape, self.tried
         tried = torch.eye(count).to(own).repeat_interleave(batch, 0).expand(agents, -1, -1)
         if width > count:
             tried = torch.cat([tried, action[..., count:].repeat(1, count, 1)], -1)
         context = None if context is None else torch.cat([context] * count, 1)
-        values = self._own_value(torch.cat([own] * count, 1), tried, context, frozen)
+        values = self._own_value(torch.cat([own] * count, 1), context, tried)
         return (values.view(agents, count, batch) * action[..., :count].mT).sum(1)
 
     def _context(
         self, inputs: Inputs, own: Tensor, action: Tensor | None, others: Sequence[Tensor]
     ) -> Tensor | None:
-        if not (self.company and self.around):
-            return None
         # Only an agent's own path trains the encoder, so it cannot lean on what others see.
-        context: Tensor = self.around([self.company.show(inputs, own.detach(), action), *others])
-        return context
+        return self.around([shown(inputs, own.detach(), action), *others]) if self.around else None
 
     def _terms(
         self, own: Tensor, action: Tensor | None, context: Tensor | None, frozen: bool = False
@@ -199,8 +182,9 @@ class Critic(nn.Module):
         by_option = values.view(*own.shape[:2], -1, options)
         return (by_option * action[..., None, :options]).sum(-1) / self.choices
 
-    def _of_mates(self, inputs: Inputs, terms: Tensor) -> Tensor:
-        return sum_of_others(inputs.if_acting(terms[..., 1:])).squeeze(-1)
+
+def _of_mates(inputs: Inputs, terms: Tensor) -> Tensor:
+    return sum_of_others(inputs.if_acting(terms[..., 1:])).squeeze(-1)
 
 
 def _side_by_side(groups: Sequence[Tensor]) -> Tensor:

@@ -24,10 +24,6 @@ class NoiseSettings(Settings):
         """With a short horizon, a wild action does little harm to the values."""
         return {"noise": line(1, 0.2)} if self.gamma < SHORT_HORIZON else {}
 
-    def unused(self, facts: Facts) -> dict[str, str]:
-        idle = [] if facts.continuous_actions else ["noise", "ou_theta"]
-        return super().unused(facts) | dict.fromkeys(idle, "continuous actions")
-
 
 class Noise:
     """An Ornstein-Uhlenbeck process from 0 in each episode. With θ = 1 it is plain Gaussian."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marl._utils.errors import MarlError
-from marl.learners.critic import Company
+from marl.learners.critic import Company, shown
 from marl.learners.learner import Learner
 from marl.networks.encoder import Encoder
 from marl.networks.head import Head
@@ -57,22 +57,17 @@ class JointInputs(nn.Module):
                 encoder = Encoder(Sharing(group.size, True), group, NetworkSpec(kind="q"))
                 self.owned.append(encoder)
             head = Head(replay.action_codec[group.name])
-            self.peers.append(
-                _Peer(
-                    Reader(group, max(player.history, 1), team=player.team), head, encoder, learns
-                )
-            )
-        masked = not s.legacy_unmasked
+            reader = Reader(group, max(player.history, 1), team=player.team)
+            self.peers.append(_Peer(reader, head, encoder, learns))
         shapes = [
-            (p.reader.group.size, p.encoder.size + p.head.width * actions + masked)
-            for p in self.peers
+            (p.reader.group.size, p.encoder.size + p.head.width * actions) for p in self.peers
         ]
         if self.reads_state:
             if not (size := replay.contents.state):
                 raise MarlError("critic_state=true needs an environment that has a usable state()")
             self.owned.append(Normaliser(torch.ones(size, dtype=torch.bool)))
-            shapes.append((1, size + masked))
-        self.company = Company(shapes, s.critic, masked)
+            shapes.append((1, size))
+        self.company = Company(shapes, s.critic, 0 if s.legacy_unmasked else 1)
         self.to(replay.device)
 
     @torch.no_grad()
@@ -84,7 +79,7 @@ class JointInputs(nn.Module):
             if not learns and encoder.normaliser.unsettled:
                 encoder.calibrate(theirs.inputs)
             action = head.vector(theirs.actions) if self.actions else None
-            found.append(self._shown(encoder, theirs.inputs, action))
+            found.append(shown(theirs.inputs, encoder(theirs.inputs)[:, :, -1], action))
         if self.reads_state:
             self.owned[-1].settle(state := batch.state)  # type: ignore[operator]
             found.append(self._state(state))
@@ -108,7 +103,7 @@ class JointInputs(nn.Module):
                 shape = *inputs.acting.shape, batch.replay.action_codec[name].size
                 action = inputs.acting.new_empty(shape, dtype=torch.float32)
                 on_host(partial(self._play, name), [inputs], [action])
-            found.append(self._shown(encoder, inputs, vector(head, action)))
+            found.append(shown(inputs, encoder(inputs)[:, :, -1], vector(head, action)))
         return [*found, self._state(batch.next_state)] if self.reads_state else found
 
     def _play(self, group: str, inputs: Inputs, action: Tensor) -> None:
@@ -117,17 +112,10 @@ class JointInputs(nn.Module):
     def _of(self, batch: Minibatch, reader: Reader) -> Minibatch:
         """The steps as that group saw them. An agent that repeats its action is present."""
         theirs, flagged = batch.of(reader), batch.replay.flagged
-        repeats = self.setup.players[reader.group.name].repeat > 1
-        if repeats and self.company and self.company.mask_absent:
+        if self.setup.players[reader.group.name].repeat > 1:
             theirs.acting = batch.acting | flagged(batch.rows, HOLDING)
             theirs.next_acting = batch.next_acting | flagged(batch.next_rows, HOLDING)
         return theirs
 
-    def _shown(self, encoder: Encoder, inputs: Inputs, action: Tensor | None) -> Tensor:
-        assert self.company
-        action = None if action is None else inputs.if_acting(action)
-        return self.company.show(inputs, encoder(inputs)[:, :, -1], action)
-
     def _state(self, state: Tensor) -> Tensor:
-        assert self.company
-        return functional.pad(self.owned[-1](state)[None], (0, self.company.mask_absent), value=1)
+        return functional.pad(self.owned[-1](state)[None], (0, 1), value=1)

@@ -15,7 +15,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Values])
 def setting(default: Any, **limits: Any) -> Any:
     """A field of a `Settings` class, with pydantic's `limits` such as `ge` and `le`."""
     if "needs" in limits:
-        raise MarlError("setting() no longer takes needs=: define Settings.unused(self, facts)")
+        raise MarlError("setting() no longer takes needs=: leave it out")
     return Field(default, **limits)
 
 
@@ -80,7 +80,3 @@ class Settings(BaseModel):
             if found == before:
                 return found
         raise MarlError(f"a rule of {cls.__qualname__} reads a setting that it chooses")
-
-    def unused(self, facts: Any) -> dict[str, str]:
-        """The settings that have no effect in this run, each with what it needs."""
-        return {}

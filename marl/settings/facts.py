@@ -14,6 +14,7 @@ class Facts:
 
     steps: int | None  # the budget, unless it is in seconds
     seconds: float | None
+    device: str
     batched: bool  # one cheap call steps many worlds
     seconds_per_step: float  # read it only under a budget of seconds, or runs will not repeat
     turn_based: bool

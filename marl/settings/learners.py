@@ -74,23 +74,6 @@ class LearnerSettings(Settings):
         usual = 0.03 <= facts.reward_size <= 3 * (facts.group_size if facts.crowd else 1)
         return {} if usual else {"reward_scale": 10.0 ** -round(log10(facts.reward_size))}
 
-    @rule("hidden")
-    def capacity(self, facts: Facts) -> Values:
-        """Larger for many inputs or actions, dense rewards or a short horizon, but not a crowd."""
-        wide = facts.vector_size > MANY_INPUTS or facts.discrete_actions > MANY_ACTIONS
-        if wide and facts.turn_based:
-            return {"hidden": [128, 128]}
-        if facts.crowd or not (wide or facts.dense or self.gamma < SHORT_HORIZON):
-            return {}
-        return {"hidden": [96, 96, 96] if self.gamma < SHORT_HORIZON else [96, 96]}
-
-    @rule("lr")
-    def step_size(self, facts: Facts) -> Values:
-        """Images need small steps. Values with a short horizon settle soon, and bear large ones."""
-        if facts.images:
-            return {"lr": line(5e-4, 5e-5)}
-        return {"lr": line(6e-3, 5e-5)} if self.gamma < SHORT_HORIZON else {}
-
 
 class NetworkSettings(LearnerSettings):
     """Every learner but `afterstate`"""
@@ -115,15 +98,16 @@ class NetworkSettings(LearnerSettings):
     """Learning rate of the encoder (CNN, set network, GRU or your own), if not `lr`."""
     legacy_lstm: bool = False  # an LSTM over `burn_in + window` decisions
 
+    @rule("frame_stack")
+    def motion(self, facts: Facts) -> Values:
+        """One image does not show how things move."""
+        moving = facts.images and not facts.turn_based and facts.episode_steps != 1
+        return {"frame_stack": 3} if moving and not self.rnn else {}
+
     @rule("network")
     def entities(self, facts: Facts) -> Values:
         """A set network reads observations that are made of entities."""
         return {"network": "set"} if facts.entities and not self.encoder else {}
-
-    def unused(self, facts: Facts) -> dict[str, str]:
-        remembers = self.rnn or self.legacy_lstm or ":" in self.network  # a user's may have a state
-        idle = [] if remembers else ["window", "burn_in"]
-        return super().unused(facts) | dict.fromkeys(idle, "rnn=gru")
 
 
 class ReplaySettings(LearnerSettings):
@@ -145,6 +129,23 @@ class ReplaySettings(LearnerSettings):
     """Probability that an agent's discrete actions are random and legal."""
     prioritized: Annotated[float, _switch(PRIORITY_EXPONENT, 0)] = setting(0.0, ge=0, le=2)
     """Sample in proportion to this power of the error. `true` means 0.6."""
+
+    @rule("hidden")
+    def capacity(self, facts: Facts) -> Values:
+        """Larger for many inputs or actions, dense rewards or a short horizon, but not a crowd."""
+        wide = facts.vector_size > MANY_INPUTS or facts.discrete_actions > MANY_ACTIONS
+        if wide and facts.turn_based:
+            return {"hidden": [128, 128]}
+        if facts.crowd or not (wide or facts.dense or self.gamma < SHORT_HORIZON):
+            return {}
+        return {"hidden": [96, 96, 96] if self.gamma < SHORT_HORIZON else [96, 96]}
+
+    @rule("lr")
+    def step_size(self, facts: Facts) -> Values:
+        """Images need small steps. Values with a short horizon settle soon, and bear large ones."""
+        if facts.images:
+            return {"lr": line(5e-4, 5e-5)}
+        return {"lr": line(6e-3, 5e-5)} if self.gamma < SHORT_HORIZON else {}
 
     @rule("batch_size", "update_every")
     def update_cost(self, facts: Facts) -> Values:
@@ -175,10 +176,6 @@ class ReplaySettings(LearnerSettings):
         last = round(min(2 / (facts.episode_steps or 100), 0.2), 3)
         return {"n_step": 1, "epsilon": line(1, last, until=0.1)} if facts.turn_based else {}
 
-    def unused(self, facts: Facts) -> dict[str, str]:
-        idle = {} if facts.discrete_actions else {"epsilon": "discrete actions"}
-        return super().unused(facts) | idle
-
 
 class OffPolicySettings(ReplaySettings, NetworkSettings):
     pass
@@ -200,10 +197,6 @@ class OnPolicySettings(NetworkSettings):
 
     HORIZONS_PER_EPISODE = 0.5
 
-    @rule("hidden")
-    def capacity(self, facts: Facts) -> Values:
-        return {}
-
     @rule("lr")
     def step_size(self, facts: Facts) -> Values:
         """Images need smaller steps than vectors do."""
@@ -223,10 +216,6 @@ class OnPolicySettings(NetworkSettings):
         rows = facts.worlds * self.rollout_length
         return {"minibatches": max(rows // most, min(rows // 64, 8), 1)}
 
-    def unused(self, facts: Facts) -> dict[str, str]:
-        idle = {} if facts.discrete_actions else {"greedy": "discrete actions"}
-        return super().unused(facts) | idle
-
 
 class CentralisedSettings(Settings):
     """Centralised critics"""
@@ -235,7 +224,7 @@ class CentralisedSettings(Settings):
     """How it reads the others: each by its own weights, by a mean, or by a sum of values."""
     critic_state: bool = False
     """Give the critic the environment's `state()` too."""
-    legacy_unmasked: bool = False  # it sees the last observations of agents that are absent
+    legacy_unmasked: bool = False  # it has no input for whether an agent is present
 
     @rule("critic")
     def sum_of_parts(self: Any, facts: Facts) -> Values:
@@ -243,6 +232,3 @@ class CentralisedSettings(Settings):
         prompt = isinstance(self, ReplaySettings) and self.gamma < SHORT_HORIZON and facts.dense
         suits = facts.crowd or self.network == "set" or (prompt and facts.group_size > 2)
         return {"critic": "factored"} if suits else {}
-
-    def unused(self, facts: Facts) -> dict[str, str]:
-        return super().unused(facts) | ({} if facts.agents > 1 else {"critic": "several agents"})
