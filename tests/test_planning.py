@@ -186,7 +186,7 @@ def test_stored_settings_keep_their_meaning_for_each_group():
     stored |= {"noise_kind": "gaussian", "ou_theta": 0.15, "a.recurrent": True, "temperature": 1}
     stored |= {"prioritized": True, "a.priority_alpha": 0.3, "b.priority_alpha": 0.6}
     found = upgrade_settings(stored, {"ddpg"}, 2)
-    same = {"ou_theta": 1}
+    same = {"ou_theta": 1, "action_scale": None, "image_size": None}
     a = {"tau": 1, "target_every": 50, "prioritized": 0.3, "legacy_lstm": True}
     assert given_for("a", found) == a | same
     assert given_for("b", found) == {"tau": 0.1, "target_every": 1, "prioritized": 0.6} | same

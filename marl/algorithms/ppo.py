@@ -51,10 +51,11 @@ class PPOSettings(OnPolicySettings):
         """Where a move or a card is hidden, self-play cycles unless it is damped."""
         return {"magnet": 0.3} if facts.opposed and not facts.perfect_information else {}
 
-    @rule("greedy", "entropy")
+    @rule("greedy", "entropy", "gae_lambda", "epochs")
     def pure_strategy(self, facts: Facts) -> Values:
-        """With perfect information, one move is best. Entropy then serves only to explore."""
-        return {"greedy": True, "entropy": 0.25} if facts.game and facts.perfect_information else {}
+        """With perfect information one move is best, and the next position's value shows which."""
+        values = {"greedy": True, "entropy": 0.25, "gae_lambda": 0.6, "epochs": 3}
+        return values if facts.game and facts.perfect_information else {}
 
 
 class PPO(OnPolicyLearner):
