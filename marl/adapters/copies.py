@@ -1,6 +1,6 @@
 """One Python object for each world."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import gymnasium
@@ -12,7 +12,7 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper, turn_based_aec
 from marl._utils.errors import EnvError, MarlError, warn
 from marl.adapters.agents import AgentSpec, Seats, agent_spec_for, name_of, names_of, spaces_of
 from marl.adapters.apis import Adapter, AgentStep, GymAdapter, ParallelAdapter
-from marl.adapters.external import ExternalBatch, Source
+from marl.adapters.external import ExternalBatch, Source, joined
 from marl.adapters.failures import ANY_ERROR
 from marl.adapters.joint import JointAdapter, pays_each_agent
 from marl.adapters.rendering import image_from, rendered
@@ -119,7 +119,7 @@ class Copy(Source):
                 agent = self._seat(step)
                 left += [step.agent] if step.terminated or step.truncated else []
             group, seat, slot = self._places[agent]
-            seen, info = step.observation, step.info if isinstance(step.info, Mapping) else {}
+            seen, info = step.observation, step.info if hasattr(step.info, "get") else {}
             now.rewards[world, slot] += _number(step.reward, agent)
             if seen is not None:
                 self.out.show(group, (world, seat), agent, seen, info, self.env, not step.acting)
@@ -131,7 +131,7 @@ class Copy(Source):
                     rows = np.array(info["afterstates"], np.float32)
                     if rows.ndim != 2 or len(rows) != now.masks[group][world, seat].sum():
                         raise EnvError(f"the afterstates of {agent} need a row for each legal move")
-                    offered[slot] = group, rows
+                    offered[slot] = {group: rows}
             elif step.terminated or step.truncated:
                 if not step.terminated and seen is None:
                     warn(NO_FINAL_OBSERVATION)
@@ -140,11 +140,7 @@ class Copy(Source):
                 self.out.keep_stats((world, slot), info.get("stats"))
         self._movers, now.done[world] = movers, not movers
         self._present.difference_update(left)  # only now, since a seat shows one agent a step
-        in_order = [offered[slot] for slot in sorted(offered)]
-        self.afterstates = {
-            group: np.concatenate([rows for name, rows in in_order if name == group])
-            for group in {name for name, _ in in_order}
-        }
+        self.afterstates = joined([offered[slot] for slot in sorted(offered)]) if offered else {}
 
 
 def adapter_for(env: Any, joint: bool) -> Adapter:

@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -154,11 +154,7 @@ class ExternalBatch(Batch):
             index = next(i for i, source in enumerate(self.sources) if world < source.worlds.stop)
             if index not in self._broken:
                 self._fail(index, EnvError(self._locate(slice(world, world + 1), problem)))
-        offered = [source.afterstates for source in self.sources if source.afterstates]
-        now.afterstates = {
-            name: np.concatenate([each[name] for each in offered if name in each])
-            for name in {name for each in offered for name in each}
-        }
+        now.afterstates = joined([each.afterstates for each in self.sources if each.afterstates])
         errors, self.errors = self.errors, []
         for error in errors:
             self.on_failure(error)
@@ -242,3 +238,9 @@ class ExternalBatch(Batch):
             cut = now.terminated & moved & (self._ticks == self._limit)[:, None]
             now.terminated &= ~cut
             now.truncated |= cut
+
+
+def joined(afterstates: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """Each group's rows, from all who offer any."""
+    names = {name for each in afterstates for name in each}
+    return {n: np.concatenate([each[n] for each in afterstates if n in each]) for n in names}

@@ -83,7 +83,7 @@ class StepWriter:
         """Keeps those entries that hold one number for each of `place`."""
         kept, like = self.now.info, self.now.rewards
         for name, value in info.items():
-            if isinstance(name, str) and _is_number(value, like[place].shape):
+            if name != "stats" and isinstance(name, str) and _is_number(value, like[place].shape):
                 if name not in kept and len(kept) < MOST_INFO and not name.startswith("_"):
                     kept[name] = np.zeros_like(like)
                 if name in kept:

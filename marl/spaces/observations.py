@@ -109,6 +109,10 @@ class ObservationCodec:
         if set(kinds[: len(self.images)]) == {np.dtype(np.uint8)} and self.dtype != np.uint8:
             self.dtype, self.packed = np.dtype(np.uint8), self.pixels
         self.length = self.packed + 4 * (self.size - self.packed) if self.packed else self.size
+        # The two commonest spaces skip the general way, which takes as long as a simple step.
+        self._values = range(0)
+        if isinstance(space, spaces.Discrete):
+            self._values = range(int(space.start), int(space.start) + int(space.n))
         self._plain = isinstance(space, spaces.Box) and self.dtype.kind == "f" and not side
         self._strays: dict[Path, set[float]] = {}  # the values seen outside each discrete part
 
@@ -129,6 +133,10 @@ class ObservationCodec:
         """
         if self._plain and getattr(observation, "shape", None) == rows.shape:
             rows[...] = observation
+            return
+        if isinstance(observation, int | np.integer) and int(observation) in self._values:
+            rows.fill(0)
+            rows[int(observation) - self._values.start] = 1
             return
         observation, axes, packed = self._declared_part(observation), rows.shape[:-1], self.packed
         rest = np.empty((*axes, self.size - packed), np.float32) if packed else rows
