@@ -59,14 +59,14 @@ def assert_agrees(path, policy, group, episodes=4, decisions=4):
     """On made-up episodes, the file gives the actions or the probabilities that `policy` does."""
     rng, codec = np.random.default_rng(0), ActionCodec(group.action_space)
     (space := ObservationCodec(group.observation_space).space).seed(0)
-    net, branches = policy._snapshot.nets[group.name], len(codec.choices)
+    net, branches = policy._snapshot.nets[group.name], len(codec.branches)
     for _ in range(episodes):
         graph = Exported(path, group)
         policy.reset()
         for _ in range(decisions):
             observations = {agent: space.sample() for agent in group.agents}
-            masks = rng.random((group.size, codec.options)) < 0.5
-            masks[:, codec.firsts + rng.integers(codec.choices or 1)] = True
+            masks = rng.random((group.size, codec.discrete)) < 0.5
+            masks[:, codec.firsts + rng.integers(codec.branches or 1)] = True
             infos = {a: {"action_mask": m} for a, m in zip(group.agents, masks, strict=True)}
             found, wanted = graph(observations, masks), policy.probabilities(observations, infos)
             for _ in range(net.repeat):

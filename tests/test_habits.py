@@ -67,8 +67,7 @@ def test_what_a_parallel_environment_means(script, expected):
 
 
 def test_final_rewards_arrive_without_last_turns():
-    with pytest.warns(EnvWarning, match="_was_dead_step"):
-        assert episode(lambda: sloppy.Turns("last turns")) == ("-A A- -A A- -A TT", [3, 3])
+    assert episode(lambda: sloppy.Turns("last turns")) == ("-A A- -A A- -A TT", [3, 3])
 
 
 def test_a_turn_based_game_made_parallel_is_played_in_turns():

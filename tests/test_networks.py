@@ -24,7 +24,7 @@ from marl.networks.recurrent import GRU, WindowLSTM
 from marl.policies.q_network import dueling
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs
-from marl.spaces.observations import Picture
+from marl.spaces.observations import Image
 
 sharing = pytest.mark.parametrize("shared", [True, False])
 
@@ -78,7 +78,7 @@ def test_burn_in_shapes_the_memory_but_takes_no_gradient():
 
 
 def test_each_agents_cnn_sees_only_its_own_pictures():
-    cnn = CNN(2, Picture(1, 20, 24, 3, 0, 255), frames=2)
+    cnn = CNN(2, Image(1, 20, 24, 3, 0, 255), frames=2)
     x = torch.rand(2, 3, 2, 20 * 24 * 3) * 255
     changed = x.clone()
     changed[1, 2, 0, -1] += 200  # the far corner of one frame

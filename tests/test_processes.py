@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from marl._utils import processes
-from marl._utils.processes import Worker, WorkerDied, stop, wait
+from marl._utils.processes import Worker, WorkerDied, stop
 
 SERVER = """
 import os, subprocess, sys, time
@@ -54,7 +54,6 @@ def test_a_worker_outlives_the_signals_that_stop_a_job(search_path):
     assert ask(worker, "0") == 0
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         worker.process.send_signal(number)
-    assert wait([worker], 0.05) == []
     assert ask(worker, "1 + 1") == 2
     stop([worker])
     assert worker.process.returncode == 0

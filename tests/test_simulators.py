@@ -218,6 +218,23 @@ def test_a_vector_env_may_have_a_tuple_of_masks(mode, where):
             step = batch.step(play())
 
 
+def test_a_vector_env_is_refused_for_a_misnamed_mask_but_not_for_a_flag():
+    def reporting(**info):
+        class Reporting(Count):
+            def reset(self, seed=None, options=None):
+                return super().reset()[0], info
+
+            def step(self, action):
+                return *super().step(action)[:4], info
+
+        return EnvSpec.of(vector("NextStep", env=Reporting), {})
+
+    with open_batch(reporting(invalid_action=False), 3) as batch:
+        assert batch.reset(0).masks["agent"].all()
+    with pytest.raises(EnvError, match="looks like a mask"):
+        open_batch(reporting(legal_moves=[0, 2]), 3)
+
+
 def test_a_vector_env_must_say_when_it_resets_and_keep_its_copies_apart():
     def silent(num_envs):
         env = cartpoles(num_envs, "vector_entry_point")

@@ -76,7 +76,7 @@ def test_actions(space):
     assert close(space, codec.decode(codec.from_unit(unit)), action)
     for unit in codec.random(np.random.default_rng(0), (4,), None):
         assert space.contains(codec.decode(codec.from_unit(unit)))
-        unit[len(codec.branches) :] = np.sign(unit[len(codec.choices) :])
+        unit[len(codec.branches) :] = np.sign(unit[len(codec.branches) :])
         assert space.contains(codec.decode(codec.from_unit(unit)))
 
 

@@ -12,12 +12,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import IO, Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import IO, Any
 
 # The handlers come first, as imports take a while. Unlike SIG_IGN, they are not inherited by the
 # programs that the worker starts. Then the pipes are moved out of the reach of the user's code.
@@ -30,11 +30,10 @@ requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(2, 1)
 sys.path[:], *arguments = pickle.load(requests)
-from marl._utils.processes import Parent, _serve
-_serve(Parent(requests, answers), *arguments)
+from marl._utils.processes import Channel, _serve
+_serve(Channel(requests, answers), *arguments)
 """
 _CREATE_NEW_PROCESS_GROUP = 0x200  # `subprocess` has this name only on Windows
-_arrival = threading.Condition()
 
 
 class WorkerDied(EOFError):
@@ -46,13 +45,13 @@ class Channel:
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self.closed = threading.Event()  # set once the other end has gone
-        self._outgoing, self._inbox = outgoing, deque[Any]()
+        self._outgoing, self._inbox = outgoing, SimpleQueue[Any]()
         threading.Thread(target=self._listen, args=(incoming,), daemon=True).start()
 
     @property
     def ready(self) -> bool:
         """Whether `receive` would return or raise at once."""
-        return bool(self._inbox) or self.closed.is_set()
+        return not self._inbox.empty() or self.closed.is_set()
 
     def send(self, message: Any) -> None:
         """If the other end has gone, it is `receive` that says so."""
@@ -63,31 +62,22 @@ class Channel:
 
     def receive(self) -> Any:
         """The next message. Raises EOFError if none will come."""
-        while not wait([self], 1):  # on Windows, Ctrl-C cannot interrupt an endless wait
-            pass
-        if not self._inbox:
-            raise EOFError
-        return self._inbox.popleft()
+        while not (self.closed.is_set() and self._inbox.empty()):
+            with suppress(Empty):  # on Windows, Ctrl-C cannot interrupt an endless wait
+                return self._inbox.get(timeout=0.1)
+        raise EOFError
 
     def _listen(self, incoming: IO[bytes]) -> None:
         try:
             with incoming, suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    message = pickle.load(incoming)
-                    with _arrival:
-                        self._inbox.append(message)
-                        _arrival.notify_all()
+                    self._inbox.put(pickle.load(incoming))
         finally:
-            with _arrival:
-                self.closed.set()
-                _arrival.notify_all()
-
-
-Parent = Channel  # a worker's end
+            self.closed.set()
 
 
 class Worker(Channel):
-    """A process that calls `target`, named as `module:function`, with its `Parent`.
+    """A process that calls `target`, named as `module:function`, with its end of the pipes.
 
     Once its pipe has closed, it has `grace` seconds in which to return. What it prints goes to
     standard error.
@@ -144,16 +134,6 @@ class Worker(Channel):
             self._outgoing.close()
 
 
-C = TypeVar("C", bound=Channel)
-
-
-def wait(channels: Iterable[C], seconds: float) -> list[C]:
-    """Those of `channels` that are ready, as soon as any is, or none after `seconds`."""
-    among = list(channels)
-    with _arrival:
-        return _arrival.wait_for(lambda: [one for one in among if one.ready], seconds)
-
-
 def stop(workers: Sequence[Worker]) -> None:
     """Gives each its grace in which to end. Ctrl-C cuts that short, and still leaves none."""
     start = time.monotonic()
@@ -168,13 +148,13 @@ def stop(workers: Sequence[Worker]) -> None:
             worker.kill()
 
 
-def _serve(parent: Parent, target: str, grace: float) -> None:
+def _serve(parent: Channel, target: str, grace: float) -> None:
     threading.Thread(target=_end_after, args=(parent, grace), daemon=True).start()
     with suppress(EOFError):
         resolve_name(target)(parent)
 
 
-def _end_after(parent: Parent, grace: float) -> None:
+def _end_after(parent: Channel, grace: float) -> None:
     parent.closed.wait()
     time.sleep(grace)
     if sys.platform != "win32":

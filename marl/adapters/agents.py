@@ -35,7 +35,7 @@ class AgentSpec:
     process_per_world: bool = False
     wrapped: bool = False  # a VectorEnv's wrapper may mix its worlds, as by normalising them
     # What random play has shown:
-    teams_untested: bool = False  # no reward told the agents apart
+    teams_untested: bool = False  # it earned no reward, so the agents were taken for one team
     hidden_limit: int = 0  # the step at which a time limit is reported as a termination
     info: tuple[str, ...] = ()  # the names of the numbers in it
 
@@ -115,7 +115,7 @@ def spaces_of(world: Adapter) -> dict[Hashable, Any]:
         except (AttributeError, KeyError):  # some environments make their spaces in reset()
             list(world.reset(0))
             return {agent: world.spaces(agent) for agent in agents}
-    rng, spaces, actions = np.random.default_rng(0), {}, dict[Hashable, Any]()
+    rng, spaces, actions = np.random.default_rng(0), dict[Hashable, Any](), dict[Hashable, Any]()
     crowds, playing, latest_arrival = list[Counter[str]](), set[Hashable](), 0
     for number in range(SEARCHED_STEPS):
         playing = playing if actions else set()

@@ -33,7 +33,7 @@ class Adapter:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._one_list: tuple[list[Hashable], list[Hashable]] | None = None  # and all that it held
+        self._one_list: tuple[Any, list[Hashable]] | None = None  # and all that it held
 
     @property
     def possible_agents(self) -> list[Hashable]:
@@ -57,7 +57,7 @@ class Adapter:
         if self._one_list:
             self._one_list[0][:] = self._one_list[1]
         result, bare = self.env.reset(seed=seed), self.env.unwrapped
-        agents = getattr(bare, "agents", None)
+        agents: Any = getattr(bare, "agents", None)
         if isinstance(agents, list) and agents is getattr(bare, "possible_agents", None):
             self._one_list = agents, list(agents)
         return result

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -14,7 +14,7 @@ from marl.adapters import behaviour, checks
 from marl.adapters.agents import AgentSpec
 from marl.adapters.arguments import restored
 from marl.adapters.copies import Copy
-from marl.adapters.external import ExternalBatch
+from marl.adapters.external import ExternalBatch, Source
 from marl.adapters.failures import Failures, close_quietly, guarded
 from marl.adapters.own import Own, OwnBatch
 from marl.adapters.probing import Probe, find_action_scale, probe
@@ -30,7 +30,8 @@ from marl_envs.batch import Batch
 from marl_envs.catalog import make_game
 
 IMAGE_SIZE = 48
-SIMULATORS = {"batch": Own, "vector": Vector, "vmas": Vmas}
+T = TypeVar("T")
+SIMULATORS: dict[str, type[Source]] = {"batch": Own, "vector": Vector, "vmas": Vmas}
 ALONE = "two copies of the environment in one process share state, or cannot both start"
 UNSHARE = (
     "Look for a class attribute, a global or a default argument that is edited, and make it anew "
@@ -95,7 +96,7 @@ def assumptions(batch: Batch) -> list[str]:
     return found
 
 
-def _once(find: Callable[..., Any], env_spec: EnvSpec, *arguments: Any) -> Any:
+def _once(find: Callable[..., T], env_spec: EnvSpec, *arguments: Any) -> T:
     """Closing a copy may quit pygame for all, so nothing is found out twice."""
     key = f"{find.__name__} {env_spec.args}"
     if key not in env_spec.learnt:
@@ -107,7 +108,7 @@ def _once(find: Callable[..., Any], env_spec: EnvSpec, *arguments: Any) -> Any:
         finally:
             random.setstate(generators[0])
             np.random.set_state(generators[1])
-    return env_spec.learnt[key]
+    return cast(T, env_spec.learnt[key])
 
 
 def _survey(env_spec: EnvSpec) -> Survey:

@@ -16,8 +16,8 @@ from marl.adapters.writing import StepWriter
 from marl_envs.batch import Actions, Array, Batch, Step
 
 NOT_ONE_TEAM = (
-    "random play paid all the agents alike, so they were taken for one team, but now one has won "
-    'what another has lost. Declare metadata["teams"], or set competitive=true'
+    "random play earned no reward, so the agents were taken for one team, but now one has "
+    'won what another has lost. Declare metadata["teams"], or set competitive=true'
 )
 
 
@@ -34,9 +34,6 @@ class Source(ABC):
     def prepared(cls, batch: "ExternalBatch", actions: Actions, acting: Array) -> Any:
         """The actions of all worlds, in the form that `step` takes."""
         return actions
-
-    def wait(self) -> None:  # noqa: B027
-        """Returns once it is ready to play."""
 
     def reset(self, seed: int) -> None:
         """A world's episodes are the same however the worlds are divided among processes."""
@@ -117,8 +114,6 @@ class ExternalBatch(Batch):
         try:
             for share in np.array_split(np.arange(worlds), parts):
                 self.sources.append(kind(self, slice(int(share[0]), int(share[-1]) + 1)))
-            for source in self.sources:
-                source.wait()
         except BaseException:
             self.close()
             raise
@@ -201,7 +196,6 @@ class ExternalBatch(Batch):
             if index in self._broken:
                 self.sources[index] = source = self.kind(self, source.worlds)
                 self._broken.remove(index)
-                source.wait()
             with self.watchdog.watching(source.hung, starting):
                 if starting:
                     self._unstarted.remove(index)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from marl._utils.errors import EnvError
-from marl.adapters.teams import Relations, Teams
+from marl.adapters.teams import Teams, inferred_teams
 from marl.spaces.actions import FAR_WIDER, ActionCodec
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Actions, Array, Batch, Group
@@ -61,7 +61,7 @@ class Probe:
     reward_density: float  # the fraction of steps whose rewards are not the commonest ones
     paid: bool  # some reward was not zero
     teams: Teams
-    teams_untested: bool  # they are one team because every reward was the same, as 0 often is
+    teams_untested: bool  # they are one team only because every reward was 0
     rivals: bool  # the teams were declared, or some agents' rewards move against each other
     zero_sum: bool  # of two agents, at every step
     masked: list[str]  # the groups that had an illegal action
@@ -151,9 +151,7 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
     teams, rivals = [list(team) for team in batch.teams], len(batch.teams) > 1
     by_episode = [np.reshape(episode.rewards, (-1, every.shape[1])) for episode in episodes]
     if find_teams:
-        relations = Relations.of(by_episode, batch.turn_based)
-        teams = relations.teams(batch.groups, cooperative)
-        rivals = len(teams) > 1 and bool(relations.opposed.any())
+        teams, rivals = inferred_teams(by_episode, batch, cooperative)
     limit = _hidden_limit(episodes) if find_limit else None
     return Probe(
         episode_steps=len(rewards) / len(ended) if ended else None,
@@ -164,7 +162,7 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
         reward_density=1 - max(Counter(map(bytes, every + 0.0)).values()) / len(every),
         paid=bool(every.any()),
         teams=teams,
-        teams_untested=find_teams and not np.ptp(every),
+        teams_untested=find_teams and not every.any(),
         rivals=rivals,
         perfect_information=_all_is_seen(turns),
         zero_sum=every.shape[1] == 2 and bool(every.any() and not every.sum(1).any()),

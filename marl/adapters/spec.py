@@ -88,11 +88,15 @@ class EnvSpec:
             args = restored(self.args)
             if isinstance(factory, type) and issubclass(factory, Batch):
                 factory = factory.sized
-            if "num_envs" in _parameters(factory):
+            parameters = (signature := _signature(factory)).parameters
+            if "num_envs" in parameters:
                 args.setdefault("num_envs", worlds)
-            if refusal := _accepts(factory, args):
-                raise MarlError(f"{self.name} does not take these arguments: {refusal}")
-            if render and _accepts(factory, {**args, "render_mode": ""}) is None:
+            try:
+                signature.bind(**args)
+            except TypeError as error:
+                raise MarlError(f"{self.name} does not take these arguments: {error}") from None
+            anything = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+            if render and (anything or "render_mode" in parameters):
                 return _made_to_draw(factory, args)
             return factory(**args)
         except MarlError as error:
@@ -174,19 +178,8 @@ def _made_to_draw(factory: Factory, args: Mapping[str, Any]) -> Any:
         return env
 
 
-def _parameters(factory: Factory) -> Mapping[str, Any]:
+def _signature(factory: Factory) -> inspect.Signature:
     try:
-        return inspect.signature(factory).parameters
-    except ValueError:  # no signature to be had
-        return {}
-
-
-def _accepts(factory: Factory, args: Mapping[str, Any]) -> str | None:
-    """Why `factory` cannot be called with `args`, or None."""
-    try:
-        inspect.signature(factory).bind(**args)
-    except TypeError as error:
-        return str(error)
-    except ValueError:  # no signature to be had
-        pass
-    return None
+        return inspect.signature(factory)
+    except ValueError:  # none is to be had, so it may take anything
+        return inspect.signature(lambda **_: None)

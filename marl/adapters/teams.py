@@ -1,13 +1,12 @@
 """Teams: the declared ones, or those that rewards show in random play."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from marl._utils.errors import EnvError, unknown
-from marl_envs.batch import Array, Group
+from marl_envs.batch import Array, Batch, Group
 
 Teams = list[list[str]]
 
@@ -37,67 +36,54 @@ def teams_by_name(groups: Sequence[Group]) -> Teams:
     return [list(group.agents) for group in groups]
 
 
-@dataclass(frozen=True)
-class Relations:
-    """How each pair of agents is paid, as bool `[slot, slot]`."""
+def inferred_teams(
+    episodes: Sequence[Array], batch: Batch, cooperative: bool
+) -> tuple[Teams, bool]:
+    """The teams, and whether any rewards are opposed, from each episode's rewards `[step, slot]`.
 
-    together: Array
-    opposed: Array
-
-    @classmethod
-    def of(cls, episodes: Sequence[Array], turn_based: bool) -> "Relations":
-        """From each episode's rewards, `[step, slot]`. The last episode may be unfinished."""
-        agents, whole = episodes[0].shape[1], episodes
-        returns = np.array([rewards.sum(0) for rewards in episodes[:-1]]).reshape(-1, agents)
-        episodes = [rewards for rewards in episodes if len(rewards)] or [np.zeros((1, agents))]
-        if turn_based:  # an agent is paid only on its own turn, so take several rounds as one
-            episodes = [np.add.reduceat(r, range(0, len(r), 4 * agents)) for r in episodes]
-        every = np.concatenate(episodes)
-        # Rewards that follow positions drift, and two that drift look related. Their second
-        # differences do not.
-        changes = np.concatenate([np.diff(rewards, 2, axis=0) for rewards in episodes])
-        if 2 * len(changes) < len(every):  # so short that the changes lie between episodes
-            changes = np.diff(every, axis=0)
-        # The more pairs there are, the more it takes to rule out chance.
-        sure = SURE + np.sqrt(2 * np.log(agents - 1))
-
-        correlation, signs = _correlation(changes), np.sign(changes)
-        both = np.abs(signs).T @ np.abs(signs)
-        either = both.diagonal() + both.diagonal()[:, None] - both
-        alike = (both + signs.T @ signs) / 2
-        together = (alike >= IN_STEP * either) & (2 * alike - either > sure * np.sqrt(either))
-        together |= (correlation >= TOGETHER) & (both > sure**2)
-        together |= _paid_alike(whole)
-
-        opposed = _negative(correlation, len(changes) / 2, sure) & (_correlation(every) <= OPPOSED)
-        opposed |= _negative(_correlation(returns), len(returns), sure)
-        # However rare it is, one's gain may always have come with another's loss.
-        events = np.sign(every - np.median(every, 0))
-        coinciding = np.abs(events).T @ np.abs(events)
-        opposed |= (coinciding > 0) & (events.T @ events == -coinciding)
-        return cls(together & ~opposed, opposed)
-
-    def teams(self, groups: Sequence[Group], cooperative: bool) -> Teams:
-        """Where rewards say nothing, names decide, unless the API is meant for one team."""
-        agents = [agent for group in groups for agent in group.agents]
-        linked = self.together.copy()
-        likely = [slice(None)] if cooperative else [g.slots for g in groups if len(groups) > 1]
-        for slots in likely:
-            linked[slots, slots] |= self.opposed[slots, slots].mean() < 0.1
-        labels = np.arange(len(agents))
-        for slot, mates in enumerate(linked):
-            labels[np.isin(labels, labels[mates])] = labels[slot]
-        return [
-            [agent for agent, label in zip(agents, labels, strict=True) if label == team]
-            for team in dict.fromkeys(labels.tolist())
-        ]
+    Where rewards say nothing, names decide, unless the API is meant for a `cooperative` task.
+    """
+    (linked, opposed), groups = _relations(episodes, batch.turn_based), batch.groups
+    for slots in [slice(None)] if cooperative else [g.slots for g in groups if len(groups) > 1]:
+        linked[slots, slots] |= opposed[slots, slots].mean() < 0.1
+    labels, agents = np.arange(len(linked)), np.array(batch.agents)
+    for slot, teammates in enumerate(linked):
+        labels[np.isin(labels, labels[teammates])] = labels[slot]
+    teams = [agents[labels == team].tolist() for team in dict.fromkeys(labels.tolist())]
+    return teams, len(teams) > 1 and bool(opposed.any())
 
 
-def _paid_alike(episodes: Sequence[Array]) -> bool:
-    """Whether no step, or else no finished episode, has paid one agent more than another."""
-    returns = [rewards.sum(0) for rewards in episodes[:-1]]
-    same_steps = not np.ptp(np.concatenate(episodes), axis=1).any()
-    return same_steps or bool(returns and not np.ptp(returns, axis=1).any())
+def _relations(episodes: Sequence[Array], turn_based: bool) -> tuple[Array, Array]:
+    """Which pairs are paid together, and which are opposed. The last episode is unfinished."""
+    agents = episodes[0].shape[1]
+    returns = np.array([rewards.sum(0) for rewards in episodes[:-1]]).reshape(-1, agents)
+    episodes = [rewards for rewards in episodes if len(rewards)] or [np.zeros((1, agents))]
+    if turn_based:  # an agent is paid only on its own turn, so take several rounds as one
+        episodes = [np.add.reduceat(r, range(0, len(r), 4 * agents)) for r in episodes]
+    every = np.concatenate(episodes)
+    # Rewards that follow positions drift, and two that drift look related. Their second
+    # differences do not.
+    changes = np.concatenate([np.diff(rewards, 2, axis=0) for rewards in episodes])
+    if 2 * len(changes) < len(every):  # so short that the changes lie between episodes
+        changes = np.diff(every, axis=0)
+    # The more pairs there are, the more it takes to rule out chance.
+    sure = SURE + np.sqrt(2 * np.log(agents - 1))
+
+    correlation, signs = _correlation(changes), np.sign(changes)
+    both = np.abs(signs).T @ np.abs(signs)
+    either = both.diagonal() + both.diagonal()[:, None] - both
+    alike = (both + signs.T @ signs) / 2
+    together = (alike >= IN_STEP * either) & (2 * alike - either > sure * np.sqrt(either))
+    together |= (correlation >= TOGETHER) & (both > sure**2)
+    together |= not np.ptp(returns if len(returns) else every, axis=1).any()
+
+    opposed = _negative(correlation, len(changes) / 2, sure) & (_correlation(every) <= OPPOSED)
+    opposed |= _negative(_correlation(returns), len(returns), sure)
+    # However rare it is, one's gain may always have come with another's loss.
+    events = np.sign(every - np.median(every, 0))
+    coinciding = np.abs(events).T @ np.abs(events)
+    opposed |= (coinciding > 0) & (events.T @ events == -coinciding)
+    return together & ~opposed, opposed
 
 
 def describe_teams(teams: Sequence[Sequence[str]]) -> str:

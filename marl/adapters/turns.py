@@ -16,11 +16,6 @@ MISCOUNTED = (
     "self._cumulative_rewards[agent] = 0 for the mover and call self._clear_rewards(), then fill "
     "self.rewards, and end with self._accumulate_rewards()"
 )
-NO_LAST_TURN = (
-    "agents are removed before their last turn, so last() never gives their final reward. It is "
-    "taken from self.rewards here, but other programs lose it: set self.terminations, and let "
-    "self._was_dead_step(action) remove each agent"
-)
 
 
 class AECAdapter(Adapter):
@@ -37,7 +32,6 @@ class AECAdapter(Adapter):
         self._reset_env(seed)
         self._ledger.open(self._cumulative_rewards)
         self._playing: dict[Hashable, None] = {}  # those who have moved and not yet finished
-        self._finished: set[Hashable] = set()
         return self._until_a_move()
 
     def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]:
@@ -66,7 +60,6 @@ class AECAdapter(Adapter):
                 self._playing[agent] = None
                 return
             just_finished.add(agent)
-            self._finished.add(agent)
             self._playing.pop(agent, None)
             self.env.step(None)
         yield from self._without_a_turn()
@@ -77,8 +70,6 @@ class AECAdapter(Adapter):
         unpaid = ledger.owed if ledger.in_use else self._cumulative_rewards
         for agent in {**self._playing, **ledger.owed}:
             reward, ends = unpaid.get(agent, 0.0), agent in self._playing
-            if reward and (ends or agent not in self._finished):
-                warn(NO_LAST_TURN)
             cut = ends and bool(env.truncations.get(agent) and not env.terminations.get(agent))
             yield AgentStep(agent, None, env.infos.get(agent), reward, ends and not cut, cut, False)
 

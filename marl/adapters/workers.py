@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from marl._utils.errors import EnvError, EnvWarning, MarlError, warn
-from marl._utils.processes import Parent, Worker, WorkerDied, stop
+from marl._utils.processes import Channel, Worker, WorkerDied, stop
 from marl.adapters.copies import Copy
 from marl.adapters.external import ExternalBatch, Source
 from marl_envs.batch import Actions, Array, Step
@@ -39,9 +39,6 @@ class Remote(Source):
         except MarlError:  # the factory cannot be pickled
             self.close()
             raise
-
-    def wait(self) -> None:
-        self._answer()
 
     def reset(self, seed: int) -> None:
         self._take(self.call(ExternalBatch.reset, seed))
@@ -106,7 +103,7 @@ class Remote(Source):
         self.out.keep_stats(worlds, step.stats)
 
 
-def serve(parent: Parent) -> None:
+def serve(parent: Channel) -> None:
     """A worker's whole life."""
     heard, failures, show = list[str](), list[EnvError](), warnings.showwarning
 
@@ -124,15 +121,14 @@ def serve(parent: Parent) -> None:
     batch.on_failure = failures.append
     batch.watchdog.close()  # the trainer keeps watch
     with batch:
-        answer = Answer()
         while True:
-            parent.send(answer._replace(failures=tuple(failures), warnings=tuple(heard)))
-            del failures[:], heard[:]
             function, arguments = parent.receive()
             try:
                 answer = Answer(function(batch, *arguments))
             except (EnvError, MarlError) as error:
                 answer = Answer(error=error)
+            parent.send(answer._replace(failures=tuple(failures), warnings=tuple(heard)))
+            del failures[:], heard[:]
 
 
 def _step(batch: ExternalBatch, actions: Actions, done: Array) -> Step:

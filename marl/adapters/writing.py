@@ -73,7 +73,7 @@ class StepWriter:
                 masks[place] = True
             elif self._unsearched and not final:
                 self._unsearched -= 1
-                _refuse_unread_masks(seen, info, env, masks.shape[-1])
+                _refuse_unread_masks(seen, info, env, masks[place].shape)
         except (ValueError, TypeError, LookupError) as error:
             raise EnvError(
                 f"the {part} of {who} does not fit ({error}): make it match the agent's space"
@@ -132,8 +132,8 @@ def blank_step(groups: Sequence[Group], worlds: int) -> Step:
     return Step.blank(observations, masks)
 
 
-def _refuse_unread_masks(seen: Any, info: Any, env: Any, actions: int) -> None:
-    for place in unread_masks(seen, info, getattr(env, "unwrapped", env), actions):
+def _refuse_unread_masks(seen: Any, info: Any, env: Any, shape: tuple[int, ...]) -> None:
+    for place in unread_masks(seen, info, getattr(env, "unwrapped", env), shape):
         raise EnvError(
             f"{place} looks like a mask, but is not read, so illegal moves would be played. Give "
             f'one flag for each action as observation["{MASK}"] or info["{MASK}"], with all of '

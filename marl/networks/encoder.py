@@ -44,8 +44,8 @@ class Encoder(nn.Module):
         self.normaliser = Normaliser(measured[:0] if self.sets else measured)
 
         self.cnns, self._images, self._matrices = nn.ModuleList(), list[slice](), list[slice]()
-        for picture, part in zip([] if custom else codec.pictures, codec.parts, strict=False):
-            if picture.is_table and not legacy.convolves_matrices(spec):
+        for picture, part in zip([] if custom else codec.images, codec.parts, strict=False):
+            if picture.is_matrix and not legacy.convolves_matrices(spec):
                 self._matrices.append(part.columns)
             else:
                 self._images.append(part.columns)

@@ -16,7 +16,8 @@ from marl.policies.player import Player
 from marl.policies.randomness import SEEDS, seeded
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Decision, Inputs
-from marl.spaces.observations import MASK, ObservationCodec
+from marl.spaces.masks import MASK
+from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Array, Batch, Group
 
 
@@ -44,8 +45,8 @@ class _Bot(Player):
     def _legal(self, real: Array, masks: Array | None) -> bool:
         """Whether all the actions `[row, size]` may be played."""
         codec = self.action_codec
-        picks = real[:, : len(codec.choices)]
-        within = (picks >= 0) & (picks < codec.choices)
+        picks = real[:, : len(codec.branches)]
+        within = (picks >= 0) & (picks < codec.branches)
         if not (np.isfinite(real).all() and within.all()):
             return False
         options = codec.firsts + picks.astype(int)
@@ -141,7 +142,7 @@ class BatchPlayer(_UsersBot):
         codec, space = self.action_codec, self.obs_codec.space
         is_box = isinstance(space, spaces.Box)
         observations = self.obs_codec.decode(rows).astype(rows.dtype) if is_box else rows
-        legal = np.ones((len(rows), codec.options), bool) if masks is None else masks
+        legal = np.ones((len(rows), codec.discrete), bool) if masks is None else masks
         given: Any = torch.from_numpy if isinstance(self.function, nn.Module) else np.asarray
         named = {"masks": given(legal)} if self.wants_masks else {}
         try:
@@ -149,7 +150,7 @@ class BatchPlayer(_UsersBot):
                 chosen = np.array(np.asarray(self.function(given(observations), **named)), float)
         except Exception as error:
             raise EnvError(f"{users_traceback(error)}\n{self.name} failed on a batch") from error
-        if codec.size == 1 and codec.options > 1 and chosen.shape == legal.shape:
+        if codec.size == 1 and codec.discrete > 1 and chosen.shape == legal.shape:
             return np.asarray(np.where(legal, chosen, -np.inf).argmax(1))
         if chosen.shape[:1] != (len(rows),) or chosen.size != len(rows) * codec.size:
             raise MarlError(
@@ -157,7 +158,7 @@ class BatchPlayer(_UsersBot):
                 f"a player given as an object gets a batch, and returns [{len(rows)}, {codec.size}]"
             )
         real = chosen.reshape(len(rows), -1)
-        real[:, : len(codec.choices)] -= codec.starts
+        real[:, : len(codec.branches)] -= codec.starts
         if not self._legal(real, masks):
             raise EnvError(f"{self.name} chose an action that is not legal in {codec.space}")
         return real

@@ -133,7 +133,7 @@ class GroupController:
         if self.group.name not in step.masks:
             return holding
         codec = self.action_codec
-        options = codec.firsts + self.actions[..., : len(codec.choices)].astype(int)
+        options = codec.firsts + self.actions[..., : len(codec.branches)].astype(int)
         masks = step.masks[self.group.name].swapaxes(0, 1)
         return np.asarray(holding & np.take_along_axis(masks, options, -1).all(-1))
 

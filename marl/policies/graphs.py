@@ -74,13 +74,13 @@ class ActingGraph(nn.Module):
 
     def _real(self, unit: Tensor) -> Tensor:
         codec = self.codec
-        picks, values = unit[..., : len(codec.choices)], unit[..., len(codec.choices) :]
+        picks, values = unit[..., : len(codec.branches)], unit[..., len(codec.branches) :]
         if not codec.continuous:
             return picks.long() + self.starts
         centre, half, slope, shift, rounded = self.terms
         real = centre + half * values + codec.scale * (slope * values + shift).sinh()
         real = real.round().where(rounded > 0, real)
-        return torch.cat([picks + self.starts, real], -1) if codec.choices else real
+        return torch.cat([picks + self.starts, real], -1) if codec.branches else real
 
 
 class AfterstateGraph(nn.Module):

@@ -30,7 +30,7 @@ class QNetwork(EncoderPolicy):
         codec = ActionCodec(group.action_space)
         if codec.continuous:
             raise MarlError(f"needs discrete actions, but those of {group.name!r} are continuous")
-        if len(codec.choices) > 1 and prod(codec.choices) > MOST_COMBINATIONS:
+        if len(codec.branches) > 1 and prod(codec.branches) > MOST_COMBINATIONS:
             raise MarlError(
                 f"has one output for each action, but those of {group.name!r} "
                 f"combine in more than {MOST_COMBINATIONS:,} ways"

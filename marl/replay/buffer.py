@@ -49,7 +49,7 @@ class Contents:
                 obs_codec = ObservationCodec(group.observation_space)
                 found[f"observations.{name}"] = (group.size, obs_codec.length), obs_codec.dtype
                 if name in batch.now.masks:
-                    found[f"masks.{name}"] = (group.size, action_codec.options), np.dtype(bool)
+                    found[f"masks.{name}"] = (group.size, action_codec.discrete), np.dtype(bool)
         return found
 
     def row_bytes(self, batch: Batch) -> int:

@@ -26,7 +26,7 @@ def transitions(saved: Mapping[str, Any], group: Group, worlds: int) -> dict[str
     action_codec = ActionCodec(group.action_space)
     observations = np.asarray(columns[f"observations.{name}"])
     actions = action_codec.from_unit(np.asarray(columns[f"actions.{name}"])[rows, agents])
-    actions[:, : len(action_codec.choices)] += action_codec.starts
+    actions[:, : len(action_codec.branches)] += action_codec.starts
     terminated = links["flags"][rows, slots] & TERMINAL > 0
     found = {
         "step": links["serial"][rows],

@@ -59,7 +59,6 @@ class ActionCodec:
             self.size = columns.stop
         self.continuous = len(low)
         self.discrete = sum(self.branches)  # the length of a mask
-        self.choices, self.options = self.branches, self.discrete  # former names
         starts = (part.start for part in self.parts if part.start is not None)
         self.starts = np.concatenate([np.zeros(0, np.int64), *starts])  # what index 0 stands for
         self.firsts = np.cumsum([0, *self.branches])[:-1]

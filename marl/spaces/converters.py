@@ -1,6 +1,8 @@
-"""Parts of an observation that are stored in another form: large images, lists and text."""
+"""Parts of an observation that are stored in another form: large images, lists and text.
 
-from abc import ABC, abstractmethod
+Each converter has the `space` of what is stored. `pack` raises ValueError if a value does not fit.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -14,19 +16,7 @@ MOST_ITEMS = 32  # of a Sequence, unless it is given a `max_length`
 LONGEST_TEXT = 256
 
 
-class Converter(ABC):
-    space: spaces.Box  # of what is stored
-
-    @abstractmethod
-    def pack(self, value: Any) -> Array:
-        """Raises ValueError if `value` does not fit."""
-
-    @abstractmethod
-    def unpack(self, stored: Array) -> Any:
-        """The value again, as nearly as can be."""
-
-
-class Shrunk(Converter):
+class Shrunk:
     """An image, averaged over blocks of `factors` pixels. Its height is the `axis`."""
 
     def __init__(self, whole: spaces.Box, axis: int, factors: tuple[int, int]) -> None:
@@ -56,7 +46,7 @@ class Shrunk(Converter):
         return stored
 
 
-class Padded(Converter):
+class Padded:
     """A Sequence, as rows of entities. The last column numbers them from 1, and is 0 for none."""
 
     def __init__(self, whole: spaces.Sequence) -> None:
@@ -80,7 +70,7 @@ class Padded(Converter):
         return spaces.unflatten(self.whole, rows if self.whole.stack else tuple(rows))
 
 
-class Spelled(Converter):
+class Spelled:
     """Text, as the bits of each character's code."""
 
     def __init__(self, whole: spaces.Text) -> None:
@@ -100,3 +90,6 @@ class Spelled(Converter):
     def unpack(self, stored: Array) -> Any:
         codes = stored.reshape(-1, len(self.bits)) @ (1 << self.bits)
         return "".join(map(chr, codes)).rstrip("\0")
+
+
+Converter = Shrunk | Padded | Spelled

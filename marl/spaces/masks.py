@@ -9,9 +9,12 @@ import numpy as np
 MASK = "action_mask"
 # Names that can only mean one flag for each action, which is set where the action is legal.
 PLAIN_NAMES = (MASK, "action_masks", "avail_actions", "legal_action_mask", "legal_actions_mask")
-_ABOUT_LEGALITY = re.compile("mask|legal|avail|valid|allowed|possible", re.IGNORECASE)
-_ABOUT_ACTIONS = re.compile("action|move", re.IGNORECASE)
-_BARE_NAMES = ("mask", "masks", "legal", "valid", "avail", "available", "allowed")
+_NAMES_ACTIONS = re.compile(
+    r"(legal|avail|valid|allowed|possible)\w*(action|move)s?(_mask)?$"
+    r"|(action|move)(s?_?masks?$|s_?(legal|avail|valid|allowed))",
+    re.IGNORECASE,
+)
+_VAGUE_NAME = re.compile(r"(masks?|legal|valid|avail(able)?|allowed)(_mask)?$", re.IGNORECASE)
 _METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
 
 
@@ -28,22 +31,20 @@ def find_mask(observation: Any, info: Any) -> Any:
     return None
 
 
-def unread_masks(observation: Any, info: Any, env: Any, actions: int) -> Iterator[str]:
-    """The places that seem to say which of so many `actions` are legal."""
-    yield from _entries(observation, "observation", actions)
-    yield from _entries(info, "info", actions)
+def unread_masks(observation: Any, info: Any, env: Any, shape: tuple[int, ...]) -> Iterator[str]:
+    """The places that seem to say which actions are legal, where a mask would have `shape`."""
+    yield from _entries(observation, "observation", shape)
+    yield from _entries(info, "info", shape)
     yield from (f"{name}()" for name in _METHODS if callable(getattr(env, name, None)))
 
 
-def _entries(value: Any, place: str, actions: int) -> Iterator[str]:
+def _entries(value: Any, place: str, shape: tuple[int, ...]) -> Iterator[str]:
     for key, part in value.items() if isinstance(value, Mapping) else ():
-        name = str(key)
-        yield from _entries(part, f'{place}["{name}"]', actions)
-        # A VectorEnv marks the worlds that gave an entry under its name with an underscore.
-        if name.startswith("_") or not isinstance(part, list | tuple | set | np.ndarray):
-            continue
-        length = part.shape[-1] if isinstance(part, np.ndarray) and part.ndim else None
-        fits = actions == (len(part) if isinstance(part, list | tuple) else length)
-        named = _ABOUT_LEGALITY.search(name) and _ABOUT_ACTIONS.search(name)
-        if named or (fits and name.lower().removesuffix("_mask") in _BARE_NAMES):
-            yield f'{place}["{name}"]'
+        yield from _entries(part, f'{place}["{key}"]', shape)
+        if isinstance(part, np.ndarray):  # of a batch, it may hold one number for each world
+            several, fits = part.ndim >= len(shape) or part.dtype == object, part.shape == shape
+        else:
+            several = isinstance(part, list | tuple | set)
+            fits = several and (len(part),) == shape
+        if (several and _NAMES_ACTIONS.search(str(key))) or (fits and _VAGUE_NAME.match(str(key))):
+            yield f'{place}["{key}"]'

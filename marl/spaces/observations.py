@@ -9,8 +9,7 @@ from gymnasium import Space, spaces
 
 from marl._utils.errors import warn
 from marl.spaces.converters import Converter, Padded, Shrunk, Spelled
-from marl.spaces.masks import MASK as MASK
-from marl.spaces.masks import find_mask as find_mask
+from marl.spaces.masks import MASK, find_mask
 from marl.spaces.nested import Leaf, Path, assemble, leaves, notes_on, pick
 from marl_envs.batch import Array
 
@@ -38,8 +37,6 @@ class Image(NamedTuple):
         grey = self.before == self.after == 1 and self.high != 255
         return grey and min(self.height, self.width) < 2 * SMALLEST_IMAGE and not square
 
-    is_table = is_matrix  # former name
-
 
 def as_image(space: Leaf) -> Image | None:
     """Boards such as (3, 3, 2) int8 or (19, 19, 17) bool are not images."""
@@ -53,9 +50,6 @@ def as_image(space: Leaf) -> Image | None:
         return None
     height, width = shape[axis : axis + 2]
     return Image(prod(shape[:axis]), height, width, prod(shape[axis + 2 :]), low, high)
-
-
-Picture = Image  # former name
 
 
 class _OneHot(NamedTuple):
@@ -91,7 +85,6 @@ class ObservationCodec:
             found.append((path, converter.space if converter else declared, converter))
         found.sort(key=lambda item: as_image(item[1]) is None)
         self.images = [image for _, leaf, _ in found if (image := as_image(leaf))]
-        self.pictures = self.images  # former name
         self.parts: list[_Part] = []
         self.size = 0
         for path, leaf, converter in found:

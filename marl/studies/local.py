@@ -6,6 +6,7 @@ kept for the next.
 
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Generator
 from pathlib import Path
@@ -62,7 +63,8 @@ class Workers:
             while busy or queue:
                 while queue and len(busy) < self.slots:
                     busy.append(self._begin(queue.popleft()))
-                ready = processes.wait(busy, HEARTBEAT)
+                time.sleep(HEARTBEAT)
+                ready = [worker for worker in busy if worker.ready]
                 busy = [worker for worker in busy if worker not in ready]
                 self._idle += ready
                 yield [worker.outcome() for worker in ready]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from marl._utils import user_code
 from marl._utils.errors import MarlError, RunError, readable_warnings
-from marl._utils.processes import Parent
+from marl._utils.processes import Channel
 from marl.adapters import behaviour
 from marl.adapters.batches import measure_behaviour
 from marl.adapters.spec import EnvSpec
@@ -27,7 +27,7 @@ from marl.training.display import Display
 from marl.training.stopping import Stopped
 
 
-def serve(parent: Parent) -> None:
+def serve(parent: Channel) -> None:
     """Answers each job with its scores and its error, one of which is None."""
 
     def stop_with_parent() -> None:
