@@ -12,7 +12,7 @@ from typing import Any, Self
 from marl._utils.errors import EnvError, MarlError, users_traceback, warn
 
 ANY_ERROR = (Exception, SystemExit)  # an environment that calls sys.exit() has failed too
-HANG_SECONDS = 20
+HANG_SECONDS, START_SECONDS = 20, 200
 TICK = 1.0  # seconds
 REMEDY = "If the environment fails only sometimes, --set max_failures=100 rebuilds it and continues"
 
@@ -114,7 +114,7 @@ class Watchdog:
                 block, waited, hung = self._blocks, 0.0, False
                 continue
             waited += TICK
-            patience = 10 * HANG_SECONDS if self._starting else max(HANG_SECONDS, 10 * longest)
+            patience = START_SECONDS if self._starting else max(HANG_SECONDS, 10 * longest)
             if waited >= patience and not hung:
                 hung, frame = True, sys._current_frames().get(self._thread)
                 self._on_hang(waited, "".join(traceback.format_stack(frame, 3)).rstrip())
