@@ -25,14 +25,27 @@ from marl_envs.settlers import actions as act
 from marl_envs.settlers import board
 from marl_envs.settlers.env import Settlers
 from marl_envs.settlers.features.measures import blocked
-from marl_envs.settlers.position import ROLLING, public_points
+from marl_envs.settlers.position import ROLLING
 
 ID = "marl/settlers-v0"
-WORLDS = 500
+WORLDS = 100
 ONE_SEAT = np.eye(4, dtype=bool)[np.arange(WORLDS) % 4]  # each seat in a quarter of the worlds
 EARLIER_HARD = "23ccfae:results/policies/settlers-v0-hard.safetensors"  # in git: release 0.2
 COUNTER_OFFERS = {"trading": True, "counter_offers": True}
 Habit = Callable[[Settlers, Array, Array], Array]  # from scores and movers to actions, by world
+
+
+class Trial(Settlers):
+    """A game in which the `reticent` seats make no counter-offer, as no earlier level did."""
+
+    def __init__(self, reticent: Array, seed: int, **arguments: object) -> None:
+        parsed = self.accepts.parse({"extra_features": True, **arguments})
+        super().__init__(parsed, len(reticent), seed)
+        self.reticent = reticent
+
+    def afterstates(self) -> dict[str, Array]:
+        self.now.masks["player"][self.reticent, act.COUNTER :] = False
+        return super().afterstates()
 
 
 def network(run: str | Path) -> PolicyNet:
@@ -66,10 +79,9 @@ def play(
 ) -> Array:
     """Who won, `[world, seat]` as fractions of each world's games, when `habit` picks the moves.
 
-    A world that has played its share gets the mover -1.
+    Only `nets[0]` makes counter-offers. A world that has played its share gets the mover -1.
     """
-    game = make_batch(ID, WORLDS, seed=1, extra_features=True, **arguments)
-    assert isinstance(game, Settlers)
+    game = Trial(seating > 0, seed=1, **arguments)
     step, owed, wins = game.reset(), np.full(WORLDS, games // WORLDS), np.zeros(seating.shape)
     while owed.any():
         scores, counted = rate_moves(game, nets, seating), (owed > 0) & ~step.done
@@ -86,52 +98,50 @@ def self_play(run: str, games: int, habit: Habit, **arguments: object) -> Array:
 
 
 class Minutes:
-    """A habit that plays the best moves, and counts the talks of the seats that it `watches`.
-
-    The other seats never make a counter-offer, as no earlier level did.
-    """
+    """A habit that plays the best moves, and counts the talks of the seats that it `watches`."""
 
     def __init__(self, watches: Array) -> None:
         self.watches, self.counts = watches, Counter[str]()
-        self.refused = [set[tuple[int, ...]]() for _ in range(WORLDS)]  # a seat, and its terms
+        # By world: a seat, the seat that it asked or None for all, and the terms' number.
+        self.refused = [set[tuple[int, int | None, int]]() for _ in range(WORLDS)]
 
     def __call__(self, game: Settlers, scores: Array, movers: Array) -> Array:
-        scores[~self.watches[np.arange(WORLDS), movers], act.COUNTER :] = -np.inf
-        actions, positions, talks = scores.argmax(1), game.positions, game.talks
-        counters = game.bargains["counters"]
+        actions, p, worlds = scores.argmax(1), game.positions, np.arange(WORLDS)
+        kinds, turns, counters = act.KIND[actions], p["turn"], game.bargains["counters"]
+        counted, watched = movers >= 0, (movers >= 0) & self.watches[worlds, movers]
+        awards = np.int8(p["longest_road"] == turns) + np.int8(p["largest_army"] == turns)
+        shown = p["settlements"][worlds, turns] + 2 * (p["cities"][worlds, turns] + awards)
+        leading = shown >= board.WINNING_POINTS - 1
+        talking, countered = game.talks["open"], counters.any(2)
+        answers = np.where(movers == turns, countered.sum(1), 1)
+        self.counts.update(
+            {
+                "answers": answers[watched & talking].sum(),
+                "offers": np.sum(watched & (kinds == act.OFFER)),
+                "counter-offers": np.sum(watched & (kinds == act.COUNTER)),
+                "leader's offers": np.sum(counted & leading & (kinds == act.OFFER)),
+                "leader's offers accepted": np.sum(watched & leading & (kinds == act.ACCEPT)),
+            }
+        )
         for world in np.flatnonzero(game.now.first):
             self.refused[world].clear()
-        for world in np.flatnonzero((actions >= act.OFFER) & (movers >= 0)):
-            p, action = positions[world], actions[world]
-            if act.PROPOSES[action]:
-                self._proposal(world, p, act.TERMS[action - act.KIND[action]])
-            if talks[world]["open"] and p["mover"] != p["turn"]:
-                self._answer(world, p, action)
-            elif talks[world]["open"]:
-                self._choice(world, p, action, talks[world]["terms"], counters[world])
-        return actions
-
-    def _proposal(self, world: int, p: np.void, terms: Array) -> None:
-        seat, kind = p["mover"], "offers" if p["mover"] == p["turn"] else "counter-offers"
-        if self.watches[world, seat]:
-            self.counts.update({kind: 1, "repeats": (seat, *terms) in self.refused[world]})
-        self.counts["leader's offers"] += kind == "offers" and _nearly_won(p)
-        self.refused[world].add((seat, *terms))
-
-    def _answer(self, world: int, p: np.void, action: int) -> None:
-        if self.watches[world, p["mover"]]:
-            self.counts["answers"] += 1
-            self.counts["leader's offers accepted"] += action == act.ACCEPT and _nearly_won(p)
-
-    def _choice(self, world: int, p: np.void, action: int, terms: Array, counters: Array) -> None:
-        author, kind = p["turn"], "deals on offers"
-        self.counts["answers"] += counters.any(1).sum() if self.watches[world, author] else 0
-        if action != act.WITHDRAW:
-            partner = (author + 1 + action - act.DEAL) % p["players"]
-            if counters[partner].any():
-                author, kind, terms = partner, "deals on counter-offers", counters[partner]
+        for world in np.flatnonzero(watched & act.PROPOSES[actions]):
+            seat, number = movers[world], actions[world] - kinds[world]
+            asked = turns[world] if talking[world] else None
+            repeats = self.refused[world] & {(seat, asked, number), (seat, None, number)}
+            self.counts["repeats"] += bool(repeats)
+            self.refused[world].add((seat, asked, number))
+        for world in np.flatnonzero(counted & (kinds == act.DEAL)):
+            turn = turns[world]
+            partner = (turn + 1 + actions[world] - act.DEAL) % p["players"][world]
+            kind, author, terms = "deals on offers", turn, game.talks[world]["terms"]
+            if countered[world, partner]:
+                kind, author, terms = "deals on counter-offers", partner, counters[world, partner]
             self.counts[kind] += self.watches[world, author]
-            self.refused[world].discard((author, *terms))
+            number = (terms == act.TERMS).all(1).argmax()
+            forgiven = [None, *range(4)] if author == turn else [turn]
+            self.refused[world] -= {(author, asked, number) for asked in forgiven}
+        return actions
 
     def report(self, games: int) -> None:
         counts, seats = self.counts, games * self.watches.sum(1).mean()
@@ -142,10 +152,6 @@ class Minutes:
         print(f"  {counts['repeats']} repeat terms that were refused in that game")
         accepted, made = counts["leader's offers accepted"], counts["leader's offers"]
         print(f"  {accepted} acceptances of {made} offers by a player with 9 public points")
-
-
-def _nearly_won(p: np.void) -> bool:
-    return bool(public_points(p, p["turn"]) >= board.WINNING_POINTS - 1)
 
 
 def manners(run: str, games: int) -> None:
@@ -163,7 +169,7 @@ def manners(run: str, games: int) -> None:
 def earlier(run: str, games: int) -> None:
     for arguments in COUNTER_OFFERS, {"trading": True}, {}:
         notes = Minutes(ONE_SEAT)
-        wins = play([earlier_hard(), network(run)], ONE_SEAT, games, notes, **arguments)
+        wins = play([network(run), earlier_hard()], ~ONE_SEAT, games, notes, **arguments)
         print(f"Against three of the earlier hard level {arguments}: {wins[ONE_SEAT].mean():.1%}")
         if arguments:
             notes.report(games)

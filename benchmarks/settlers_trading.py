@@ -8,8 +8,9 @@ residual takes off what that leaves out. An offer is worth making if
     chance * (gain - harm) > cost,  that is, if  gain - (cost / chance + harm) > 0,
 
 where the harm is the partner's gain by their own network, times their part of the threat. All are
-in log-odds of winning. Each round plays games in a league, and fits the bracket to all the talks so
-far. The value networks stay frozen, so the game without trading is played as before.
+in log-odds of winning. Each round plays games in a league, and fits a model of the chance
+and the harm to all the talks so far. The residual then learns the bracket from that model. The
+value networks stay frozen, so the game without trading is played as before.
 """
 
 import argparse
@@ -19,34 +20,33 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from marl.networks.afterstate import AfterstateNet
-from settlers import COUNTER_OFFERS, ID, rate_moves
+from settlers import COUNTER_OFFERS, Trial, network, rate_moves
 from torch import Tensor, nn
+from torch.nn import functional
 
+from marl.policies.afterstate import AfterstateNet
 from marl.policies.saved import SavedPolicy, weights_of
-from marl_envs import make_batch
 from marl_envs.batch import Array
 from marl_envs.settlers import actions as act
-from marl_envs.settlers.env import Settlers
 from marl_envs.settlers.features.basic import FEATURES
 from marl_envs.settlers.features.extra import EXTRAS
 from marl_envs.settlers.features.trade import TRADE, TRADES
 
-COST = 0.03  # of each answer that a proposal asks for
-HARM = 1.0  # the weight of the partner's gain
-LEAST_CHANCE = 0.02  # keeps the price of a hopeless offer finite
+OFFER_COST = 0.029  # for each opponent who must answer
+COUNTER_COST = 0.015  # less, since it goes to a player who has asked to trade
+LEAST_CHANCE, LONG_SHOT = 0.15, 4.0  # the price rises this steeply, as the chance falls below that
+HIGHEST_PRICE = 1.5
 VETO = 50.0  # the price of repeating refused terms, or of a deal with a player about to win
-UNTAUGHT = 0.3  # the fraction of the league's seats that play without the residual
-ROUNDS, WORLDS, STEPS = 5, 512, 900
-HIDDEN, BATCH, UPDATES = 96, 1024, 1500
+UNTAUGHT = 0.7  # at half of the tables, the fraction of seats that play without the residual
+ROUNDS, WORLDS, STEPS = 4, 320, 900
+HIDDEN, BATCH, UPDATES = 96, 512, 1500
 FIRST = FEATURES + EXTRAS  # of the features that the residual reads
 
 
 class Sample(NamedTuple):
     features: Array
     agreed: float  # whether it ended in a deal
-    cost: float  # in answers asked for
-    harm: float
+    harm: float  # if it did
     forgone: float = 0.0  # the acceptance that a counter-offer gave up
 
 
@@ -72,73 +72,110 @@ class Talk:
             threat = chances[partner] / (chances.sum() - chances[victim])
             return float(threat * max(move.gain, 0))
 
-        author, answers = self.author, np.count_nonzero(chances) - 1
+        author = self.author
         theirs = self.could_accept | self.counters
         if chosen in self.accepted:
-            found = [Sample(self.offer.features, 1, answers, harm(author, chosen, theirs[chosen]))]
+            found = [Sample(self.offer.features, 1, harm(author, chosen, theirs[chosen]))]
         else:
-            found = [Sample(self.offer.features, 0, answers, 0)]
+            found = [Sample(self.offer.features, 0, 0)]
         for seat, move in self.could_accept.items():
             # If another accepts too, refusing does not keep the cards from the author.
             avoidable = 0 if self.accepted - {seat} else harm(seat, author, self.offer)
-            found.append(Sample(move.features, 1, 0, avoidable))
+            found.append(Sample(move.features, 1, avoidable))
         for seat, move in self.counters.items():
             done = harm(seat, author, self.deals[seat]) if seat == chosen else 0
-            found.append(Sample(move.features, seat == chosen, 1, done, move.forgone))
+            found.append(Sample(move.features, seat == chosen, done, move.forgone))
         for seat, move in self.deals.items():
-            found.append(Sample(move.features, 1, 0, harm(author, seat, theirs[seat])))
+            found.append(Sample(move.features, 1, harm(author, seat, theirs[seat])))
         return found
 
 
-class Price(nn.Module):
-    """What is taken off a deal's value. It is zero for other moves, whose features are zero."""
+def column(features: Tensor, name: str) -> Tensor:
+    start, size = TRADE.fields[name][1] // 4, TRADE[name].itemsize // 4
+    return features[:, start : start + size].sum(1)
+
+
+def vetoed(features: Tensor) -> Tensor:
+    return column(features, "refused_before") + column(features, "feeds_leader")
+
+
+class DealModel(nn.Module):
+    """Predicts the log-odds that a proposal ends in a deal, the harm, and what is forgone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden, self.out = nn.Linear(TRADES, HIDDEN), nn.Linear(HIDDEN, 3)
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        odds, harm, forgone = self.out(self.hidden(features).relu()).T
+        return odds, harm / 10, forgone / 10  # as small as they are
+
+    def loss(self, features: Tensor, agreed: Tensor, harm: Tensor, forgone: Tensor) -> Tensor:
+        odds, its_harm, its_forgone = self(features)
+        errors = agreed * (its_harm - harm.clamp(max=1)) ** 2 + (its_forgone - forgone) ** 2
+        return functional.binary_cross_entropy_with_logits(odds, agreed) + 20 * errors.mean()
+
+    @torch.no_grad()
+    def price(self, features: Tensor) -> Tensor:
+        odds, harm, forgone = self(features)
+        offering, countering = column(features, "offering"), column(features, "countering")
+        chance = torch.where(offering + countering > 0, odds.sigmoid(), 1)
+        cost = OFFER_COST * offering * column(features, "seated")
+        cost += countering * (COUNTER_COST + (1 - chance) * forgone.relu())
+        price = cost / chance + harm.relu() + LONG_SHOT * (LEAST_CHANCE - chance).relu()
+        return price.clamp(max=HIGHEST_PRICE)
+
+
+class Residual(nn.Module):
+    """The price of a deal. It is zero for other moves, whose features are zero."""
 
     def __init__(self) -> None:
         super().__init__()
         self.hidden, self.out = nn.Linear(TRADES, HIDDEN), nn.Linear(HIDDEN, 1, bias=False)
-        nn.init.zeros_(self.out.weight)
-        vetoes = np.zeros(1, TRADE)
-        vetoes["refused_before"] = vetoes["feeds_leader"] = 1
-        self.vetoes = torch.from_numpy(vetoes.view(np.float32))
 
-    def forward(self, features: Tensor) -> Tensor:
-        price: Tensor = self.out(self.hidden(features).relu() - self.hidden.bias.relu())
-        return price[:, 0]
+    def loss(self, features: Tensor, price: Tensor) -> Tensor:
+        """Low prices must be the most exact, because they decide the most."""
+        guess = self.out(self.hidden(features).relu() - self.hidden.bias.relu())[:, 0]
+        loss: Tensor = ((guess - price).abs() / (price + 0.1)).mean()
+        return loss
 
     @torch.no_grad()
     def added_to(self, net: AfterstateNet) -> AfterstateNet:
-        """A copy of `net` with the opposite of this as its residual, and one unit for the veto."""
-        spec = net.spec.model_copy(update={"residual": (FIRST, TRADES, HIDDEN + 1)})
-        taught = AfterstateNet(net.group, spec, net.classes)
+        """A copy of `net` that takes this price off its values, with one more unit for the veto."""
+        taught = rebuilt(net, (FIRST, TRADES, HIDDEN + 1))
+        first = torch.cat([self.hidden.weight, vetoed(torch.eye(TRADES))[None]])
+        last = -torch.cat([self.out.weight[0], torch.tensor([VETO])])
         weights = {
-            "weight": torch.cat([self.hidden.weight, self.vetoes[None]]).T[None],
+            "weight": first.T[None],
             "bias": torch.cat([self.hidden.bias, torch.zeros(1)])[None, None],
-            "layers.0.weight": -torch.cat([self.out.weight[0], torch.tensor([VETO])])[
-                None, :, None
-            ],
+            "layers.0.weight": last[None, :, None],
             "layers.0.bias": self.out(self.hidden.bias.relu())[None, None],
         }
-        taught.load_state_dict(net.state_dict() | {f"residual.{k}": v for k, v in weights.items()})
+        taught.residual.load_state_dict(weights)
         return taught
 
 
-def without_residual(net: AfterstateNet) -> AfterstateNet:
-    plain = AfterstateNet(net.group, net.spec.model_copy(update={"residual": ()}), net.classes)
-    plain.load_state_dict({key: net.state_dict()[key] for key in plain.state_dict()})
-    return plain
+def rebuilt(net: AfterstateNet, residual: tuple[int, ...] = ()) -> AfterstateNet:
+    """The same value network, with a new residual or none."""
+    spec = net.spec.model_copy(update={"residual": residual})
+    new = AfterstateNet(net.setup._replace(spec=spec))
+    kept = {key: value for key, value in net.state_dict().items() if "residual" not in key}
+    new.load_state_dict(kept, strict=False)
+    return new
 
 
 @torch.no_grad()
 def play_round(
-    nets: list[AfterstateNet], price: Price, rng: np.random.Generator
+    nets: list[AfterstateNet], model: DealModel, rng: np.random.Generator
 ) -> tuple[list[Sample], Array]:
     """The samples of a league's games, and the features of some deals that were only legal."""
-    tables = {"player_counts": [2, 3, 4, 4, 4, 4], "extra_features": True}
-    game = make_batch(ID, WORLDS, seed=int(rng.integers(2**31)), **COUNTER_OFFERS, **tables)
-    assert isinstance(game, Settlers)
-    step, worlds = game.reset(), np.arange(WORLDS)
     seating = rng.integers(len(nets), size=(WORLDS, 4))
-    taught = rng.random((WORLDS, 4)) > rng.choice([0, 2 * UNTAUGHT], (WORLDS, 1))
+    taught = rng.random((WORLDS, 4)) > rng.choice([0, UNTAUGHT], (WORLDS, 1))
+    tables = {"player_counts": [2, 3, 4, 4, 4, 4, 4, 4]}
+    game = Trial(~taught, int(rng.integers(2**31)), **COUNTER_OFFERS, **tables)
+    step, worlds = game.reset(), np.arange(WORLDS)
     boldness = rng.uniform(0.3, 1, (WORLDS, 4))  # explores proposals by lowering their price
     chances, talks = np.zeros((WORLDS, 4)), dict[int, Talk]()
     samples, legal = list[Sample](), list[Array]()
@@ -148,16 +185,16 @@ def play_round(
         features = step.afterstates["player"][:, FIRST:]
         deals = np.flatnonzero(features.any(1))
         rows, at = torch.from_numpy(features[deals]), (where[deals], movers[where[deals]])
-        prices = price(rows).numpy() * np.where(act.PROPOSES[moves[deals]], boldness[at], 1)
-        prices += VETO * (rows @ price.vetoes).numpy()
+        prices = model.price(rows).numpy() * np.where(act.PROPOSES[moves[deals]], boldness[at], 1)
+        prices += VETO * vetoed(rows).numpy()
         scores, plain = values.copy(), values.copy()
         scores[where[deals], moves[deals]] -= np.where(taught[at], prices, 0)
-        scores[~taught[worlds, movers], act.COUNTER :] = plain[where[deals], moves[deals]] = -np.inf
+        plain[where[deals], moves[deals]] = -np.inf
         actions, best = scores.argmax(1), plain.max(1)
         chances[step.first] = np.arange(4) < game.positions["players"][step.first, None]
         chances[step.first] /= 4
         chances[worlds, movers] = 1e-6 + torch.from_numpy(best).sigmoid().numpy()
-        legal.append(features[rng.choice(deals, len(deals) // 20)])
+        legal.append(features[rng.choice(deals, len(deals) // 25)])
 
         row_of = np.zeros(values.shape, int)
         row_of[where, moves] = np.arange(len(where))
@@ -197,42 +234,35 @@ def _note_answer(
         talk.counters[seat] = options[action]._replace(forgone=forgone)
 
 
-def fit(price: Price, samples: list[Sample], legal: Array, cost: float) -> None:
-    """The expected loss is least where `price = (cost + chance * harm) / chance`."""
-    columns = (np.array(column, np.float32) for column in zip(*samples, strict=True))
-    features, agreed, answers, harm, forgone = map(torch.from_numpy, columns)
-    weight = agreed + LEAST_CHANCE
-    owed = cost * answers + HARM * harm + (1 - agreed) * forgone
-    untried, proposes = torch.from_numpy(legal), legal.view(TRADE)[:, 0]
-    least = cost * torch.from_numpy(proposes["offering"] + proposes["countering"])
-    optimizer = torch.optim.AdamW(price.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, UPDATES)
-    for _ in range(UPDATES):
-        rows, others = torch.randint(len(owed), (BATCH,)), torch.randint(len(least), (BATCH // 4,))
-        prices = price(features[rows])
-        loss = (weight[rows] * prices**2 / 2 - owed[rows] * prices).mean()
-        loss += (least[others] - price(untried[others])).relu().square().mean()  # nothing is free
+def fit(learner: DealModel | Residual, columns: list[Tensor], updates: int) -> None:
+    optimizer = torch.optim.AdamW(learner.parameters(), 5e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.01, updates)
+    for _ in range(updates):
+        rows = torch.randint(len(columns[0]), (BATCH,))
         optimizer.zero_grad()
-        loss.backward()
+        learner.loss(*(values[rows] for values in columns)).backward()
         optimizer.step()
         schedule.step()
 
 
-def main(runs: list[str], out: Path, cost: float, seed: int) -> None:
-    torch.set_num_threads(1)
-    torch.manual_seed(seed)
-    rng, price = np.random.default_rng(seed), Price()
-    policies = [SavedPolicy.load(weights_of(run)) for run in runs]
-    nets = [without_residual(policy.nets["player"]) for policy in policies]
-    samples, legal = list[Sample](), list[Array]()
-    for number in range(ROUNDS):
-        played, seen = play_round(nets, price, rng)
-        # The first round has no residual, and its flood of offers would drown the later ones.
-        samples, legal = (samples + played, [*legal, seen]) if number > 1 else (played, [seen])
-        fit(price, samples, np.concatenate(legal), cost)
-        print(f"Round {number + 1}: {len(played):,} samples", flush=True)
-    for run, policy, net in zip(runs, policies, nets, strict=True):
-        policy.nets["player"] = price.added_to(net)
+def learn_deals(nets: list[AfterstateNet], rng: np.random.Generator) -> tuple[DealModel, Tensor]:
+    """The model, and the features of deals on which to ask it."""
+    model, samples, deals = DealModel(), list[Sample](), list[Array]()
+    for number in range(1, ROUNDS + 1):
+        played, legal = play_round(nets, model, rng)
+        samples, deals = samples + played, [*deals, legal]
+        columns = [torch.from_numpy(np.array(x, np.float32)) for x in zip(*samples, strict=True)]
+        fit(model, columns, UPDATES)
+        print(f"Round {number}: {len(played):,} samples", flush=True)
+    return model, torch.cat([columns[0], *map(torch.from_numpy, deals)])
+
+
+def write(runs: list[str], out: Path, model: DealModel, deals: Tensor) -> None:
+    deals, residual = deals[vetoed(deals) == 0], Residual()
+    fit(residual, [deals, model.price(deals)], 4 * UPDATES)
+    for run in runs:
+        policy = SavedPolicy.load(weights_of(run))
+        policy.nets["player"] = residual.added_to(policy.nets["player"])
         policy.save(out / weights_of(run).name)
 
 
@@ -240,6 +270,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--cost", type=float, default=COST)
     parser.add_argument("--seed", type=int, default=0)
-    main(**vars(parser.parse_args()))
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(given.seed)
+    league = [rebuilt(network(run)) for run in given.runs]
+    write(given.runs, given.out, *learn_deals(league, np.random.default_rng(given.seed)))

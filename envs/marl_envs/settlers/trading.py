@@ -34,7 +34,7 @@ BARGAINING = np.dtype(
         ("counters", "i1", (SEATS, RESOURCES)),  # the terms of counter-offers to the open offer
         ("draft", "i1", RESOURCES),  # of a counter-offer
         # What the table remembers of the whole game, by seat
-        ("refused", "i8", SEATS),  # the set of standard terms that it has proposed in vain
+        ("refused", "i8", (SEATS, SEATS)),  # the standard terms that it put to another in vain
         ("answered", "i4", SEATS),  # offers and counter-offers
         ("agreed", "i4", SEATS),
     ],
@@ -128,7 +128,6 @@ def negotiate(p: Position, talks: Talks, bargaining: Bargaining, action: int) ->
             for resource in range(RESOURCES):
                 talks.terms[resource] = act.TERMS[target, resource]
         talks.open, talks.made = True, talks.made + 1
-        bargaining.refused[p.mover] |= 1 << standard_number(talks.terms, 1)  # until it is a deal
         _ask_next(p, talks, bargaining)
     elif talks.open and p.mover != p.turn:
         _answer(p, talks, bargaining, action)
@@ -154,7 +153,8 @@ def _answer(p: Position, talks: Talks, bargaining: Bargaining, action: int) -> N
             counter[resource] = bargaining.draft[resource]
         bargaining.draft[resource] = 0
     if act.PROPOSES[action]:
-        bargaining.refused[seat] |= 1 << standard_number(counter, 1)
+        bargaining.refused[seat, p.turn] |= 1 << standard_number(counter, 1)
+    bargaining.refused[p.turn, seat] |= 1 << standard_number(talks.terms, 1)  # until it is a deal
     talks.accepted[seat] = kind == act.ACCEPT
     bargaining.answered[seat] += 1
     bargaining.agreed[seat] += kind == act.ACCEPT
@@ -169,7 +169,9 @@ def _deal(p: Position, talks: Talks, bargaining: Bargaining, chosen: int) -> Non
     for resource in range(RESOURCES):
         p.hand[author, resource] += terms[resource]
         p.hand[other, resource] -= terms[resource]
-    bargaining.refused[author] &= ~(1 << standard_number(terms, 1))
+    for seat in range(p.players):
+        if author == p.turn or seat == other:
+            bargaining.refused[author, seat] &= ~(1 << standard_number(terms, 1))
     talks.tried = 0
 
 

@@ -28,12 +28,14 @@ TRADE = np.dtype(
         ("dealing", "f4"),
         ("gives", "f4", RESOURCES),
         ("gets", "f4", RESOURCES),
-        ("refused_before", "f4"),  # the mover has proposed these terms in vain, in this game
+        ("refused_before", "f4"),  # by all who would be asked, at any time in this game
         ("feeds_leader", "f4"),  # the partner shows all but one of the points that win
         # The talks so far
         ("offers_made", "f4"),
         ("could_accept", "f4"),
         ("cards_offered", "f4"),  # less those asked for
+        ("gives_what_was_asked", "f4"),
+        ("gets_what_was_offered", "f4"),
         ("others_accepted", "f4"),
         ("others_to_answer", "f4"),
         ("points", "f4"),
@@ -75,10 +77,16 @@ def describe_terms(
         cards, answer = gain(offer, action, resource), gain(offer, act.ACCEPT, resource)
         t.gives[resource], t.gets[resource] = max(0, -cards) / 2, max(0, cards) / 2
         t.cards_offered += answer if p.turn != ME else 0
+        t.gives_what_was_asked += p.turn != ME and answer < 0 and cards < 0
+        t.gets_what_was_offered += p.turn != ME and answer > 0 and cards > 0
         if p.hand[ME, resource] + answer < 0:
             t.could_accept = 0
     if kind == act.OFFER or kind == act.COUNTER:
-        t.refused_before = bargaining.refused[mover] >> (action - kind) & 1
+        refused = 1
+        for seat in range(1, p.players):
+            if other in (ME, seat):
+                refused &= bargaining.refused[mover, (mover + seat) % p.players] >> (action - kind)
+        t.refused_before = refused
     t.feeds_leader = other != ME and public_points(p, other) >= WINNING_POINTS - 1
     t.offers_made = 1 - offer.offers_left / MAX_OFFERS
     for seat in range(1, p.players):
