@@ -32,11 +32,6 @@ def click_at(canvas, point):
     pygame.event.post(pygame.event.Event(pygame.MOUSEBUTTONDOWN, pos=tuple(pixel), button=1))
 
 
-def click_choice(prompt, label, size):
-    left, top, width, height = next(box for c, box in prompt.buttons(size) if c.label == label)
-    click_at(Canvas(pygame.display.get_surface(), size), (left + width / 2, top + height / 2))
-
-
 class Hands:
     """A user at an open window."""
 
@@ -51,7 +46,9 @@ class Hands:
             self.window.tick(0)
 
     def choose(self, label):
-        click_choice(self.window.prompt(), label, self.window.screen.size)
+        screen = self.window.screen
+        x, y, *_ = next(box for _, does, box in screen._key_boxes() if does == label)
+        click_at(Canvas(pygame.display.get_surface(), screen.size), (x + 10, y + 10))
         self.window.tick(0)
 
     def send(self, kind, **details):
@@ -309,7 +306,7 @@ def test_a_race_waits_for_a_key_spares_a_slow_driver_and_ends_with_a_result(laun
     def race(hands):
         match, window = hands.match, hands.window
         window.tick(5)
-        assert match.steps == 0 and "Press a key" in window.prompt().title
+        assert match.steps == 0 and "Press a key" in window.prompt().text
         hands.send(pygame.KEYDOWN, key=pygame.K_DOWN)
         for _ in range(80):
             window.tick(1 / 8)

@@ -79,13 +79,13 @@ def portable(request: MatchRequest) -> MatchRequest:
 
 def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | None]:
     """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
-    target, path = request.target, _run_path(request.target)
+    target, folder = request.target, Folder(path := _run_path(request.target))
     is_folder = path.is_dir() and target not in bundle.scenarios()
-    if Folder(path).config.is_file() or path.suffix == ".safetensors" or is_folder:
-        if _unevaluated(Folder(path)):
+    if folder.config.is_file() or path.suffix == ".safetensors" or is_folder:
+        if folder.config.is_file() and not folder.weights("last").exists() and folder.in_use:
             print("Waiting for the run's first evaluation.", file=sys.stderr)
-        while _unevaluated(Folder(path)):
-            time.sleep(0.5)
+            while not folder.weights("last").exists() and folder.in_use:
+                time.sleep(0.5)
         loaded = LoadedRun.open(path, request.which or "best", request.env, request.env_args)
         loaded.changes()
         return loaded.snapshot, "trained policy", loaded.env_spec, loaded.folder
@@ -101,10 +101,6 @@ def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | 
     with open_batch(env_spec, 1) as batch:
         source, kind = ("scripted", "bot") if batch.has_bot else ("random", "random moves")
     return source, kind, env_spec, None
-
-
-def _unevaluated(folder: Folder) -> bool:
-    return folder.config.is_file() and not folder.weights("last").exists() and folder.in_use
 
 
 def _latest(path: Path, request: MatchRequest) -> SavedPolicy:

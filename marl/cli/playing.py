@@ -27,9 +27,9 @@ def show(stack: ExitStack, request: MatchRequest, seed: int) -> None:
     while True:
         paths = {path.name: path for path in saved_games(cast.env)}
         screen.saved = [_listed(path) for path in paths.values()]
-        choice, screen.notice = display.ask(screen), ""
-        if choice is None:
+        if not (choice := display.ask(screen)):
             return
+        screen.notice = ""
         try:
             if isinstance(choice, Delete):
                 paths[choice.name].unlink(missing_ok=True)

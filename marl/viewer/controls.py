@@ -6,7 +6,7 @@ import numpy as np
 import pygame
 from gymnasium import spaces
 
-from marl_envs.batch import Array, Batch
+from marl_envs.batch import Array, Batch, Group
 
 DIGITS = range(pygame.K_0, pygame.K_9 + 1)
 ARROWS = (pygame.K_LEFT, pygame.K_RIGHT), (pygame.K_DOWN, pygame.K_UP)  # lower, raise
@@ -16,8 +16,8 @@ CONFIRM = {pygame.K_RETURN, pygame.K_KP_ENTER, pygame.K_SPACE}
 class Picker:
     """A cursor over the legal Discrete actions. The game waits until one is played."""
 
-    def __init__(self, batch: Batch, slot: int, group: str, seat: int, count: int) -> None:
-        self.batch, self.slot, self.group, self.seat, self.count = batch, slot, group, seat, count
+    def __init__(self, batch: Batch, group: Group, slot: int, count: int) -> None:
+        self.batch, self.group, self.slot, self.count = batch, group, slot, count
         self.direct = count <= len(DIGITS)  # whether one digit names any action
         self._cursor, self._typed = 0, ""
         self._chosen: int | None = None
@@ -26,17 +26,13 @@ class Picker:
         now = self.batch.now
         if not now.acting[0, self.slot]:
             return []
-        if self.group not in now.masks:
+        if (masks := now.masks.get(self.group.name)) is None:
             return list(range(self.count))
-        return [int(action) for action in np.flatnonzero(now.masks[self.group][0, self.seat])]
+        return [int(a) for a in np.flatnonzero(masks[0, self.slot - self.group.slots.start])]
 
     def keys(self) -> dict[str, str]:
-        digits = (
-            {f"0–{self.count - 1}": "play that action"}
-            if self.direct
-            else {"0–9": "type an action"}
-        )
-        return {"Click": "an action"} | digits | {"Arrows": "choose", "Enter": "play"}
+        digits = f"0–{min(self.count, len(DIGITS)) - 1}"
+        return {"Click": "an action", digits: "its number", "Arrows": "choose", "Enter": "play"}
 
     def press(self, key: int) -> None:
         legal = self.legal()
@@ -63,11 +59,6 @@ class Picker:
     def move(self, stride: int) -> None:
         legal = self.legal()
         self._cursor = legal[(self._place(legal) + stride) % len(legal)]
-
-    def cancel(self) -> bool:
-        """Forgets a number that is partly typed."""
-        typed, self._typed = self._typed, ""
-        return bool(typed) and not self.direct
 
     def action(self, held: Set[int]) -> int | None:
         chosen, self._chosen, legal = self._chosen, None, self.legal()

@@ -11,15 +11,10 @@ from marl._utils.errors import MarlError
 from marl._utils.runtime import before_compiling
 from marl.viewer.cast import Cast
 from marl.viewer.match import Match
-from marl.viewer.prompts import Prompt
-from marl_envs.drawing.canvas import BACKGROUND, Canvas
+from marl_envs.drawing.canvas import BACKGROUND, MUTED, Canvas
 from marl_envs.drawing.start import Delete, NewGame, Resume, StartScreen
 
 LOBBY = 980, 620
-COMPILING = Prompt(
-    "Compiling the game",
-    "This happens once on each machine, and can take a minute.\nLater launches start at once.",
-)
 
 
 @contextmanager
@@ -27,11 +22,9 @@ def opened() -> Iterator[None]:
     """Makes sure of a display, and closes the window afterwards."""
     # SDL would turn a signal to stop into a request to close, which only asks the player.
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    if not _has_display():
+        raise MarlError("there is no display for a window; use marl watch with --video FILE.mp4")
     try:
-        if not _has_display():
-            raise MarlError(
-                "there is no display for a window; use marl watch with --video FILE.mp4"
-            )
         yield
     finally:
         pygame.display.quit()
@@ -48,38 +41,41 @@ def prepared(cast: Cast, seed: int) -> Match:
 def ask(screen: StartScreen) -> NewGame | Resume | Delete | None:
     """Waits for a choice, or for the window to be closed."""
     while True:
-        screen.draw(canvas := _blank(screen.size))
+        surface(screen.size).fill(BACKGROUND)
+        screen.draw(canvas := Canvas(surface(screen.size), screen.size))
         pygame.display.flip()
         event = pygame.event.wait(500)  # not for ever, so that Ctrl-C is heard
-        if event.type == pygame.QUIT or (
-            event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
-        ):
+        if event.type == pygame.QUIT:
             return None
         if choice := screen.handle(event, canvas):
             return choice
 
 
-def _blank(size: tuple[int, int]) -> Canvas:
+def surface(size: tuple[int, int], title: str = "marl") -> pygame.Surface:
+    """The window, opened anew if need be: an environment may quit pygame at any time."""
     pygame.display.init()
-    if not (surface := pygame.display.get_surface()):
-        pygame.display.set_caption("marl")
-        surface = pygame.display.set_mode(LOBBY, pygame.RESIZABLE)
-    surface.fill(BACKGROUND)
-    return Canvas(surface, size)
+    if window := pygame.display.get_surface():
+        return window
+    wide, high = pygame.display.get_desktop_sizes()[0]
+    scale = min(1, 0.9 * wide / size[0], 0.9 * high / size[1])
+    pygame.display.set_caption(title.encode(errors="replace").decode())
+    return pygame.display.set_mode([round(side * scale) for side in size], pygame.RESIZABLE)
 
 
 def _show_notice() -> None:
     """Drawing it again for each kernel also tells the desktop that all is well."""
-    COMPILING.draw(_blank(LOBBY), LOBBY)
+    canvas = Canvas(surface(LOBBY), LOBBY)
+    canvas.fill(BACKGROUND)
+    canvas.text("Compiling the game", (60, 280), 26, bold=True)
+    canvas.text("This happens once on each machine, and can take a minute.", (60, 320), 15, MUTED)
     pygame.display.flip()
     pygame.event.pump()
 
 
 def _has_display() -> bool:
     asked_for = os.getenv("SDL_VIDEODRIVER")
-    if sys.platform == "linux" and not (
-        asked_for or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
-    ):
+    desktop = os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+    if sys.platform == "linux" and not (asked_for or desktop):
         return False  # SDL's own search would print errors
     try:
         pygame.display.init()

@@ -1,7 +1,6 @@
 """A scene for any environment that can only hand over pictures, with all-purpose controls."""
 
 from collections.abc import Set
-from functools import partial
 
 import pygame
 from gymnasium import spaces
@@ -22,7 +21,6 @@ CHIP = 52  # the width of one action there
 class FrameScene(Scene):
     def __init__(self, batch: Batch, seat: int | None, board: Board | None = None) -> None:
         self.batch, self.seat, self._board = batch, seat, board
-        self._mouse = 0.0, 0.0
         self._picture: pygame.Surface | None = None
         self._picker: Picker | None = None
         self._box: spaces.Box | None = None
@@ -52,26 +50,19 @@ class FrameScene(Scene):
             return self._picker.keys()
         parts = self._box.low.size if self._box else 0
         keys = dict([("← →", "push part 0"), ("↓ ↑", "push part 1")][:parts])
-        return keys | (
-            {f"0–{parts - 1}": "raise that part, or lower it with Shift"} if parts > 2 else {}
-        )
+        return keys | ({f"0–{parts - 1}": "raise that part; Shift lowers"} if parts > 2 else {})
 
     def handle(self, event: pygame.event.Event, canvas: Canvas) -> None:
         if self._picker and event.type == pygame.KEYDOWN:
             self._picker.press(event.key)
-        elif event.type == pygame.MOUSEMOTION:
-            self._mouse = canvas.unit(event.pos)
         elif self._picker and is_click(event):
-            under = partial(inside, canvas.unit(event.pos))
+            point = canvas.unit(event.pos)
             for action, box in (*self._chips().items(), *self._squares().items()):
-                if under(box):
+                if inside(point, box):
                     self._picker.choose(action)
             for stride, box in self._pagers().items():
-                if under(box):
+                if inside(point, box):
                     self._picker.move(stride)
-
-    def cancel(self) -> bool:
-        return bool(self._picker and self._picker.cancel())
 
     def action(self, held: Set[int]) -> Array | int | None:
         if self._picker:
@@ -100,14 +91,15 @@ class FrameScene(Scene):
         return {action: self._board.square(action, picture) for action in self._picker.legal()}
 
     def _draw_choices(self, canvas: Canvas, picker: Picker) -> None:
+        mouse = canvas.unit(pygame.mouse.get_pos())
         labels = [(str(action), box) for action, box in self._chips().items()]
         for action, (left, top, width, height) in self._squares().items():
-            if inside(self._mouse, (left, top, width, height)):
+            if inside(mouse, (left, top, width, height)):
                 canvas.box(PALETTE[0], (left + 4, top + 4, width - 8, height - 8), 12, 4)
             labels.append((str(action), (left + width / 2 - 16, top + 12, 32, 30)))
         labels += [("←" if stride < 0 else "→", box) for stride, box in self._pagers().items()]
         for label, box in labels:
-            lit = label == str(picker.cursor()) or inside(self._mouse, box)
+            lit = label == str(picker.cursor()) or inside(mouse, box)
             canvas.box(PALETTE[0] if lit else PANEL, box, 8)
             middle = box[0] + box[2] / 2, box[1] + box[3] / 2
             canvas.text(label, middle, 15, BACKGROUND if lit else INK, "center", bold=lit)
@@ -116,9 +108,7 @@ class FrameScene(Scene):
         group = next(group for group in self.batch.groups if seat < group.slots.stop)
         space = group.action_space
         if isinstance(space, spaces.Discrete):
-            self._picker = Picker(
-                self.batch, seat, group.name, seat - group.slots.start, int(space.n)
-            )
+            self._picker = Picker(self.batch, group, seat, int(space.n))
         elif isinstance(space, spaces.Box) and space.low.size <= len(DIGITS):
             self._box = space
         else:

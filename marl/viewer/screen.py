@@ -1,7 +1,8 @@
-"""The whole picture: the scene, and under it the title, the scores and the keys."""
+"""The whole picture: the scene, and under it the title and the scores or a prompt, and the keys."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import ceil
+from typing import NamedTuple
 
 import pygame
 
@@ -14,7 +15,6 @@ from marl_envs.drawing.canvas import (
     PANEL,
     Box,
     Canvas,
-    Colour,
     Point,
     blend,
     inside,
@@ -28,13 +28,17 @@ SCORE_ROWS = 8  # with more agents than these hold, the leaders are shown
 STRIP = blend(BACKGROUND, (0, 0, 0), 0.35)
 ACCENT = PALETTE[1]
 
-Keys = Mapping[str, str]
+
+class Prompt(NamedTuple):
+    title: str
+    text: str
+    choices: Mapping[str, tuple[str, Callable[[], object]]]  # by key: a label, and what it does
 
 
 class Screen:
-    def __init__(self, match: Match, keys: Sequence[Keys] = ()) -> None:
-        """`keys` holds the sets of keys to show, each on lines of its own."""
-        self.match, self.keys = match, keys
+    def __init__(self, match: Match) -> None:
+        self.match = match
+        self.keys: Sequence[Mapping[str, str]] = ()  # each set is shown on lines of its own
         self.width = match.scene.size[0]
         agents = len(match.batch.agents)
         widest = max(text_width(self._label(slot), 13) for slot in range(agents))
@@ -50,11 +54,6 @@ class Screen:
         below = HEADER + ROW * (self._rows + self._key_rows) + (14 if self.keys else 8)
         return self.width, self.match.scene.size[1] + below
 
-    @property
-    def footer(self) -> Box:
-        (width, height), top = self.size, self.match.scene.size[1]
-        return 0, top, width, height - top
-
     def key_at(self, point: Point) -> str:
         """The key in the footer that lies under a point, if any."""
         return next((key for key, _, box in self._key_boxes() if inside(point, box)), "")
@@ -64,25 +63,33 @@ class Screen:
         area = pygame.Rect((0, 0), [max(1, round(side)) for side in whole.pixel(size)])
         return Canvas(whole.surface.subsurface(area.clip(whole.surface.get_rect())), size)
 
-    def draw(self, surface: pygame.Surface, status: str = "") -> None:
+    def draw(self, surface: pygame.Surface, status: str = "", prompt: Prompt | None = None) -> None:
         match, canvas = self.match, Canvas(surface, self.size)
         surface.fill(STRIP)
         match.scene.draw(self.scene_canvas(surface))
         top = match.scene.size[1]
-        y, right = top + HEADER / 2 + 1, float(self.width - MARGIN)
-        progress = f"episode {match.episode}  ·  step {match.steps}"
-        if match.seat is not None:  # so that the same game can be dealt again
-            progress = f"seed {match.seed}  ·  step {match.steps}"
-        right -= canvas.text(progress, (right, y), 13, MUTED, "midright") + 20
-        right -= canvas.text(status, (right, y), 13, ACCENT, "midright", bold=True) + 20
-        title = _shortened(match.title, right - MARGIN, 15, bold=True)
-        canvas.text(title, (MARGIN, y), 15, bold=True)
-        self._scores(canvas, top + HEADER)
+        if prompt:
+            canvas.box(PANEL, (0, top, self.width, self.size[1] - top))
+            canvas.text(prompt.title, (MARGIN, top + 22), 22, ACCENT, bold=True)
+            canvas.text(
+                _shortened(prompt.text, self.width - 2 * MARGIN, 14), (MARGIN, top + 49), 14
+            )
+        else:
+            self._heading(canvas, top + HEADER / 2 + 1, status)
+            self._scores(canvas, top + HEADER)
         for key, does, (x, y, _, height) in self._key_boxes():
             cap = text_width(key, 11, bold=True) + 12
             canvas.box(blend(PANEL, MUTED, 0.25), (x, y, cap, height), 4)
             canvas.text(key, (x + cap / 2, y + 9), 11, INK, "center", bold=True)
-            canvas.text(does, (x + cap + 6, y + 9), 12, MUTED)
+            canvas.text(does, (x + cap + 6, y + 9), 12, INK if prompt else MUTED)
+
+    def _heading(self, canvas: Canvas, y: float, status: str) -> None:
+        match, right = self.match, float(self.width - MARGIN)
+        # A human is shown the seed, with which the same game can be dealt again.
+        game = f"episode {match.episode}" if match.seat is None else f"seed {match.seed}"
+        right -= canvas.text(f"{game}  ·  step {match.steps}", (right, y), 13, MUTED, "midright")
+        right -= canvas.text(status, (right - 20, y), 13, ACCENT, "midright", bold=True) + 40
+        canvas.text(_shortened(match.title, right - MARGIN, 15, True), (MARGIN, y), 15, bold=True)
 
     def _label(self, slot: int) -> str:
         match, players = self.match, self.match.players
@@ -105,9 +112,8 @@ class Screen:
             slots = sorted(slots, key=lambda slot: (slot != seat, -scores[slot]))[: cells - 1]
         scene = self.match.scene
         kept = isinstance(scene, KeptScene)  # it shows its own scores
-        chips: list[tuple[str, str, Colour | None]] = [
-            (self._label(slot), "" if kept else figure(scores[slot]), scene.colour(slot))
-            for slot in slots
+        chips = [
+            (self._label(s), "" if kept else figure(scores[s]), scene.colour(s)) for s in slots
         ]
         if len(slots) < len(scores):
             chips.append((f"{len(scores) - len(slots)} more", "", None))

@@ -4,12 +4,12 @@ import os
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import pygame
 from imageio_ffmpeg import get_ffmpeg_exe, write_frames
@@ -35,19 +35,14 @@ PALETTE = "-vf palettegen=max_colors=192 -update 1 palette.png"
 GIF = "-i palette.png -lavfi paletteuse=dither=none:diff_mode=rectangle -f gif"
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     rate: float  # frames a second
     pace: Fraction  # steps a frame
-    episodes: int | None = None
 
     @property
     def hold(self) -> int:
         """The frames that show an episode's end."""
         return ceil(HOLD * self.rate)
-
-    def frames(self, steps: int) -> int:
-        return ceil(steps / self.pace) + self.hold
 
 
 def record(
@@ -70,7 +65,7 @@ def record(
         surface = pygame.Surface([side + side % 2 for side in screen.size])  # as MP4 needs
 
         def pictures() -> Iterator[bytes]:
-            for _ in islice(_moments(match, timing), frames or MOST):
+            for _ in islice(_moments(match, timing, endless=bool(frames)), frames or MOST):
                 note = f"{speed:g}×" if speed != 1 else ""
                 screen.draw(surface, match.outcome.words if match.outcome else note)
                 yield pygame.image.tobytes(surface, "RGB")
@@ -86,31 +81,19 @@ def _real_time(match: Match) -> Timing:
 
 
 def _rehearse(match: Match, timing: Timing) -> Timing:
-    """Plays unseen, to find how many episodes fit and how fast the first must go to do so."""
+    """Plays an episode unseen. `timing` is sped up, to fit it in a minute and `MOST` frames."""
     speed_up = TURNS_SPEED_UP if match.batch.turn_based else SPEED_UP
-    longest = ceil(speed_up * timing.pace * MOST)
-    episodes = total = 0
-    while total < max(FEWEST, ENOUGH * timing.rate):
-        if episodes:
-            match.advance()
-        while not match.over and match.steps < longest:
-            match.advance()
-        if not episodes and match.over:
-            timing = _squeeze(timing, match.steps)
-        if total >= FEWEST and total + timing.frames(match.steps) > MOST:
-            break
-        episodes, total = episodes + 1, total + timing.frames(match.steps)
-    return replace(timing, episodes=episodes)
+    while not match.over:
+        if match.steps >= speed_up * timing.pace * MOST:
+            return timing
+        match.advance()
+    frames = min(ceil(match.steps / timing.pace) + timing.hold, MOST)
+    timing = timing._replace(rate=max(timing.rate, ceil(frames / 60)))
+    pace = Fraction(match.steps, MOST - timing.hold)
+    return timing._replace(pace=max(timing.pace, Fraction(ceil(pace)) if pace > 1 else pace))
 
 
-def _squeeze(timing: Timing, steps: int) -> Timing:
-    """`timing`, sped up if need be so that an episode takes at most a minute and `MOST` frames."""
-    timing = replace(timing, rate=max(timing.rate, ceil(min(timing.frames(steps), MOST) / 60)))
-    pace = Fraction(steps, MOST - timing.hold)
-    return replace(timing, pace=max(timing.pace, Fraction(ceil(pace)) if pace > 1 else pace))
-
-
-def _moments(match: Match, timing: Timing) -> Iterator[None]:
+def _moments(match: Match, timing: Timing, endless: bool) -> Iterator[None]:
     """Brings the match to each moment that gets a frame."""
     count, clock = 0, Fraction(0)
     while True:
@@ -122,7 +105,8 @@ def _moments(match: Match, timing: Timing) -> Iterator[None]:
             yield
         clock += timing.pace
         if match.over:
-            if timing.episodes and match.episode >= timing.episodes and count >= FEWEST:
+            another_fits = count + count / match.episode <= MOST
+            if not (endless or count < FEWEST or (count < ENOUGH * timing.rate and another_fits)):
                 return
             match.advance()
             clock = Fraction(0)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import pygame
 
 from marl._utils.errors import RunError
+from marl.viewer import display
 from marl.viewer.match import HOLD, Match
-from marl.viewer.prompts import Choice, Prompt
-from marl.viewer.screen import Screen
+from marl.viewer.screen import Prompt, Screen
 from marl_envs.drawing.canvas import Canvas
 from marl_envs.drawing.scene import KeptScene, is_click
 
@@ -17,12 +17,13 @@ SLOWEST, FASTEST = 1 / 8, 64
 FASTER = pygame.K_PLUS, pygame.K_EQUALS, pygame.K_KP_PLUS
 SLOWER = pygame.K_MINUS, pygame.K_KP_MINUS
 KEYS = {"P": "pause", "N": "step", "+": "faster", "−": "slower", "R": "restart", "Q": "quit"}
-# What a click on a key in the footer presses.
-CLICKED = {chr(key).upper(): key for key in range(pygame.K_a, pygame.K_z + 1)} | {
+# The keys that the footer names, which can be clicked. Each letter is one too.
+NAMED = {chr(key).upper(): key for key in range(pygame.K_a, pygame.K_z + 1)} | {
     "+": pygame.K_PLUS,
     "−": pygame.K_MINUS,
     "Esc": pygame.K_ESCAPE,
     "Space": pygame.K_SPACE,
+    "Enter": pygame.K_RETURN,
 }
 
 
@@ -52,15 +53,13 @@ class Window:
         events = pygame.event.get()
         for event in events:
             self._handle(event)
-        if self.open and not (self.question or self.waiting):
+        if self.open and not (self.question or self.waiting or self.paused):
             self._play(seconds)
         match, surface = self.match, self._surface()
         match.scene.phase = min(self._due, 1) if match.scene.smooth and not match.over else 0
         moment = match.episode, match.steps, match.scene.phase
         if events or moment != self._drawn:  # a still picture costs nothing
-            self.screen.draw(surface, self._status())
-            if prompt := self.prompt():
-                prompt.draw(Canvas(surface, self.screen.size), self.screen.size)
+            self.screen.draw(surface, self._status(), self.prompt())
             pygame.display.flip()
             self._drawn = moment
 
@@ -70,57 +69,44 @@ class Window:
         if self.question or match.seat is None:
             return self.question
         if match.outcome:
-            choices = [Choice("Play again", "Enter", self._restart)]
-            choices += [Choice("Start screen", "N", self._leave)] if self.save else []
-            choices += [Choice("Quit", "Esc", self._quit)]
-            strip = self.screen.footer if match.batch.turn_based else None
-            return Prompt(match.outcome.words, match.tally(), choices, strip)
+            choices = {"Enter": ("Play again", self._restart), "Esc": ("Quit", self._quit)}
+            choices |= {"S": ("Start screen", self._leave)} if self.save else {}
+            return Prompt(match.outcome.words, match.tally(), choices)
         if self.waiting:
-            controls = "     ".join(f"{key}: {does}" for key, does in match.scene.keys().items())
-            title = f"You are {match.name(match.seat)}. Press a key to start"
-            return Prompt(title, controls, strip=self.screen.footer)
+            return Prompt(f"You are {match.name(match.seat)}", "Press a key to start.", {})
         return None
 
     def _begin(self) -> None:
         self.waiting = self.match.seat is not None and not self.match.batch.turn_based
         self._due = 0.0  # steps that the time gone by has earned
-        self._single_steps = 0
         self._tapped: set[int] = set()  # pressed since the last step, though maybe let go
 
     def _surface(self) -> pygame.Surface:
-        """The window, opened anew if need be: an environment may quit pygame at any time."""
-        pygame.display.init()
-        playing = self.match.seat is not None
-        self.screen.keys = [self.match.scene.keys(), KEYS] if playing else [KEYS]
-        if surface := pygame.display.get_surface():
-            return surface
-        size, (wide, high) = self.screen.size, pygame.display.get_desktop_sizes()[0]
-        self._drawn = None
-        scale = min(1, 0.9 * wide / size[0], 0.9 * high / size[1])
-        pygame.display.set_caption(self.match.title.encode(errors="replace").decode())
-        return pygame.display.set_mode([round(side * scale) for side in size], pygame.RESIZABLE)
+        keys = [KEYS] if self.match.seat is None else [self.match.scene.keys(), KEYS]
+        if (prompt := self.prompt()) and prompt.choices:
+            keys = [{key: label for key, (label, _) in prompt.choices.items()}]
+        self.screen.keys = keys
+        return display.surface(self.screen.size, self.match.title)
 
     def _handle(self, event: pygame.event.Event) -> None:
         canvas, prompt = Canvas(self._surface(), self.screen.size), self.prompt()
-        escape = event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
-        on_footer = is_click(event) and not (prompt and prompt.strip)
+        key = event.key if event.type == pygame.KEYDOWN else None
+        choices = {NAMED[name]: do for name, (_, do) in prompt.choices.items()} if prompt else {}
         if event.type == pygame.KEYUP:
             self._held.discard(event.key)
         if event.type == pygame.QUIT and self.question:  # asked twice
             self._quit()
         elif event.type == pygame.QUIT:
             self._confirm("Quit", self._quit)
-        elif escape and not self.question and self.match.scene.cancel():
-            return
-        elif prompt and (choice := prompt.chosen(event, canvas, self.screen.size)):
-            self.question = None
-            choice.do()
-        elif self.question:
-            return
-        elif on_footer and (key := CLICKED.get(self.screen.key_at(canvas.unit(event.pos)))):
+        elif is_click(event) and (name := self.screen.key_at(canvas.unit(event.pos))) in NAMED:
             for kind in pygame.KEYDOWN, pygame.KEYUP:
-                self._handle(pygame.event.Event(kind, key=key))
-        elif not (event.type == pygame.KEYDOWN and self._command(event.key)):
+                self._handle(pygame.event.Event(kind, key=NAMED[name]))
+        elif key == pygame.K_ESCAPE and not self.question and self.match.scene.cancel():
+            return
+        elif key in choices:
+            self.question = None
+            choices[key]()
+        elif not (self.question or (key and self._command(key))):
             self._pass_on(event)
 
     def _pass_on(self, event: pygame.event.Event) -> None:
@@ -137,10 +123,10 @@ class Window:
         if key in (pygame.K_ESCAPE, pygame.K_q):
             self._confirm("Quit", self._quit)
         elif key == pygame.K_p or (key == pygame.K_SPACE and self.match.seat is None):
-            self.paused, self._single_steps = not self.paused, 0
+            self.paused = not self.paused
         elif key == pygame.K_n:
             self.paused, self.waiting, self._due = True, False, 0
-            self._single_steps += 1
+            self._step()
         elif key in FASTER:
             self.speed = min(self.speed * 2, FASTEST)
         elif key in SLOWER:
@@ -159,8 +145,8 @@ class Window:
         if self.match.begun and not self.match.over:
             self._keep()
             kept = self.save and not self._unsaved
-            text = "This game is saved." if kept else f"This game will be lost.\n{self._unsaved}"
-            choices = Choice(verb, "Enter", do), Choice("Keep playing", "Esc", lambda: None)
+            text = "This game is saved." if kept else f"This game will be lost. {self._unsaved}"
+            choices = {"Enter": (verb, do), "Esc": ("Keep playing", lambda: None)}
             self.question = Prompt(f"{verb} in mid-game?", text, choices)
         else:
             do()
@@ -184,11 +170,6 @@ class Window:
             self._unsaved = str(error)
 
     def _play(self, seconds: float) -> None:
-        if self.paused:
-            while self._single_steps and self._step():
-                self._single_steps -= 1
-            self._single_steps = min(self._single_steps, 1)
-            return
         match = self.match
         fps = match.seat is not None and match.scene.real_time
         self._due += seconds * (fps or match.batch.fps) * self.speed

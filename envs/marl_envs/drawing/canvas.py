@@ -112,10 +112,6 @@ class Canvas:
         rect = [round(value * self.scale) for value in box]
         pygame.draw.rect(self.surface, colour, rect, width, round(radius * self.scale))
 
-    def shade(self, share: float) -> None:
-        """Darkens everything drawn so far, so that what follows stands out."""
-        self.surface.fill(blend((255, 255, 255), (0, 0, 0), share), None, pygame.BLEND_RGB_MULT)
-
     def text(
         self,
         words: str,

@@ -260,7 +260,7 @@ def test_a_game_goes_on_when_it_cannot_be_saved():
     human.window.save = save
     human.click(Target("build", 3))
     human.send(pygame.KEYDOWN, key=pygame.K_q)
-    assert human.match.steps == 1 and "lost.\nthe disk is full" in human.window.prompt().text
+    assert human.match.steps == 1 and "lost. the disk is full" in human.window.prompt().text
 
 
 def test_escape_backs_out_before_it_asks_to_quit():

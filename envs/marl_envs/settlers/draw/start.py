@@ -23,7 +23,7 @@ RECORD: Box = (20, 496, 940, 74)
 START, OLDER, NEWER = Target("start"), Target("page", 1), Target("page", -1)
 PAGE = 5  # saved games
 ALARM = 255, 130, 120
-TRADING = "Bank only", "Offers", "Counter-offers too"
+TRADING = "Bank only", "Offers", "Counter-offers"
 OPTIONS = {
     "level": [level.title() for level in Settlers.levels],
     "players": [str(count) for count in range(2, SEATS + 1)],
@@ -71,6 +71,8 @@ class SettlersStart(StartScreen):
     def handle(self, event: pygame.event.Event, canvas: Canvas) -> NewGame | Resume | Delete | None:
         if event.type == pygame.KEYDOWN and event.key in (pygame.K_RETURN, pygame.K_KP_ENTER):
             return self._new_game()
+        if event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE:
+            pygame.event.post(pygame.event.Event(pygame.QUIT))
         if not is_click(event):
             return None
         point, doomed, self._doomed = canvas.unit(event.pos), self._doomed, None
