@@ -11,6 +11,7 @@ import sloppy
 from marl._utils.errors import EnvError, EnvWarning
 from marl._utils.user_code import load_file
 from marl.adapters.batches import open_batch
+from marl.adapters.failures import Watchdog
 from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
 
@@ -45,9 +46,10 @@ def steps(batch, count):
 )
 def test_a_failed_world_is_rebuilt(fuse, how, lost, monkeypatch):
     before = set(psutil.Process().children())
-    if how == "hang":
-        impatient(monkeypatch)
     with open_batch(flaky(how, fuse, 1), 2) as batch:
+        if how == "hang":  # under a new watchdog, which a slow start has not made patient
+            batch.reset(0), batch.watchdog.close(), impatient(monkeypatch)
+            batch.watchdog = Watchdog()
         with pytest.warns(EnvWarning, match="failure 1 of 1"):
             step = steps(batch, 3)
         failed = step.failed.copy()
