@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from collections import deque
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -135,6 +136,7 @@ EAGER = {
     "changes `average`": keeps,
     "`progress`, which keeps changing": lambda self, values: self.clock.progress,
     "a number that changes": lambda self, values: math.exp(self.rate(FALLING)),
+    "holds tensors": lambda self, values: on_host(lambda: values.sum().item()) or 1,
     "uses `getattr`": lambda self, values: getattr(self, "be" + "ta".lower()),
 }
 REPLAYED = {
@@ -237,6 +239,25 @@ def test_a_learners_own_helpers_may_have_any_private_name():
         _update = _sample = _log = _explore = _progress = _value = None
 
     assert_replayed(both_ways(toys.Quiz, Tidy))
+
+
+def test_batch_norm_keeps_its_eager_statistics():
+    eager, replayed = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    function = Recorded(replayed.requires_grad_(False))
+    for x in torch.randn(10, 4, 3):
+        assert torch.equal(function(x), eager(x))
+    assert function.replays and torch.equal(replayed.running_var, eager.running_var)
+
+
+def test_resuming_between_replays_is_exact():
+    with toys.looping("marl/spread-v0", "matd3", steps=120, optimizer="soap") as first:
+        state = deepcopy(first.state_dict())
+        with toys.looping("marl/spread-v0", "matd3", optimizer="soap") as second:
+            second.load_state_dict(state)
+            for loop in [first] * 30 + [second] * 30:
+                loop.advance(1.0)
+            np.testing.assert_equal(flat(first.state_dict()), flat(second.state_dict()))
+    assert_replayed(first.learners.values())
 
 
 def test_each_shape_has_its_own_recording():

@@ -60,11 +60,8 @@ class Program:
             touched = {view.buffer: None for view in views if view.buffer.storage is None}
             for buffer in touched:
                 if buffer not in self._memory:
-                    fits = [
-                        i
-                        for i, x in enumerate(free)
-                        if 0 <= x.nbytes() - buffer.size <= buffer.size
-                    ]
+                    sizes = range(buffer.size, 2 * buffer.size + 1)
+                    fits = [index for index, x in enumerate(free) if x.nbytes() in sizes]
                     if not fits:
                         pool.append(UntypedStorage(buffer.size))
                     self._memory[buffer] = free.pop(fits[-1]) if fits else pool[-1]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass
+from inspect import getclosurevars, isfunction
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from marl.ops.recording.live import Live
 from marl.ops.recording.watch import Watch
 
 UNSET = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+UNDECLARED = {"running_mean", "running_var"}  # which batch norm changes without saying so
 
 
 @dataclass(eq=False)
@@ -101,6 +103,10 @@ class Tape(TorchDispatchMode):
 
     def on_host(self, function: Any, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         with self.paused():
+            held = [*getattr(function, "args", ()), *(getattr(function, "__defaults__", 0) or ())]
+            held += getclosurevars(function).nonlocals.values() if isfunction(function) else ()
+            if leaves(held, Tensor):  # a replay would leave those as they are now
+                self.refuse("it gives `on_host` a function that holds tensors: put them in `reads`")
             self._keep(writes)
             self._note(function, (reads, writes), writes).once = True
             if self._given:
@@ -132,7 +138,8 @@ class Tape(TorchDispatchMode):
                 self.refuse("it uses a tensor that is sparse, complex or not on the CPU")
                 return op(*args, **kwargs)
             named = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
-            changed = [named.get(a.name) for a in op._schema.arguments if a.is_write]
+            names = [a.name for a in op._schema.arguments if a.is_write or a.name in UNDECLARED]
+            changed = [named.get(name) for name in names]
             self._keep(changed)
             self.views(given)  # whatever is unknown by now is older than this run
             result = op(*args, **kwargs)
@@ -182,15 +189,11 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaves(tree: Any, kind: Any = object) -> list[Any]:
     """What `mapped` would visit, of one kind."""
     found = []
-    for x in (
-        tree.values()
-        if isinstance(tree, dict)
-        else tree
-        if isinstance(tree, tuple | list)
-        else [tree]
-    ):
-        if isinstance(x, tuple | list | dict) or _is_record(x):
-            found += leaves(vars(x) if _is_record(x) else x, kind)
+    for x in tree if isinstance(tree, tuple | list) else [tree]:
+        if isinstance(x, tuple | list):
+            found += leaves(x, kind)
+        elif isinstance(x, dict) or _is_record(x):
+            found += leaves([*(x if isinstance(x, dict) else vars(x)).values()], kind)
         elif isinstance(x, kind):
             found.append(x)
     return found
