@@ -103,7 +103,7 @@ def opened(target):
 
 
 def new_loop(target, algo, settings):
-    small = toys.SMALL_ON_POLICY if str(algo).endswith(("ppo", "Reinforce")) else toys.SMALL
+    small = toys.SMALL_ON_POLICY if str(algo).endswith(("ppo", "pqn", "Reinforce")) else toys.SMALL
     request = make_request(target, algo, None, small | settings, steps=10_000, device="cuda")
     batch, probe = opened(target)
     return Loop(make_plan(request, batch, probe), PlayerFactory(batch))

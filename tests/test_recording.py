@@ -68,6 +68,7 @@ def test_every_algorithm_is_replayed(algo):
     [
         ("marl/tag-v0", "matd3", {"continuous_actions": True}, {"critic": "pooled"}),
         ("marl/tag-v0", "masac", {"continuous_actions": True}, {"share_weights": False}),
+        ("marl/tag-v0", {"adversary": "maddpg", "agent": "scripted"}, {}, {"critic_state": True}),
         (toys.TurnChaos, "dqn", {}, {"prioritized": True, "frame_stack": 2, "loss": "huber"}),
         (toys.TurnChaos, "qmix", {}, {"grad_clip": 0.1, "weight_decay": 0.1, "target_every": 3}),
         (toys.Everything, "mappo", {}, {"layer_norm": True, "entropy": FALLING}),

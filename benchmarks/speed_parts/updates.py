@@ -14,22 +14,16 @@ BATCHES = (256, 1024)
 CASES = [(3, shared, batch) for batch in BATCHES for shared in (True, False)] + [(12, True, 1024)]
 PEERS = ("AgileRL", "BenchMARL")
 MADDPG_NOTE = (
-    "MADDPG with two hidden layers of 64, ReLU, Adam, one-step returns and a joint "
-    "critic. An update samples a batch, trains every actor and critic, and blends the targets. "
-    "AgileRL's critic takes the actions at its second layer, and its shared weights take one "
-    "optimiser step for each agent. BenchMARL has no target actor, and its shared critic gives "
-    "one value for the whole team, where ours gives one for each agent. GFLOPS are billions of "
-    "floating-point operations a second, and count only the matrix products that are needed. "
-    "The core's peak, {peak:.0f} GFLOPS, is the better of NumPy and torch on square float32 "
-    "matrices."
+    "MADDPG: two hidden layers of 64, Adam, one-step returns and a joint critic. An update samples "
+    "a batch, trains every network and moves the targets. AgileRL's critic takes the actions at its"
+    " second layer, and it steps shared weights once for each agent. BenchMARL has no target actor,"
+    " and gives one value for the team, not one for each agent. GFLOPS count only the matrix "
+    "products that are needed. The peak, {peak:.0f} GFLOPS, is the better of NumPy's and torch's."
 )
 OTHERS_NOTE = (
-    "Three agents share two hidden layers of 64, with ReLU and Adam. A batch counts steps of all "
-    "three. An update draws a batch and trains every network on it, with one-step returns off "
-    "policy. MASAC has continuous actions, and the others discrete ones. BenchMARL's critics give "
-    "one value for the whole team, where ours give one for each agent. Its QMIX mixer has "
-    "one-layer hypernetworks, and ours has a hidden layer of 64. AgileRL's time includes its "
-    "estimate of the advantages, once in 100 updates, and it always clips gradients."
+    "The same for three agents with shared weights. MASAC has continuous actions, and the others "
+    "discrete ones. BenchMARL's QMIX has one-layer hypernetworks, and ours two. AgileRL's time "
+    "includes its advantages, once in 100 updates, and it always clips gradients."
 )
 
 

@@ -76,8 +76,8 @@ class JointInputs(nn.Module):
         found = []
         for reader, head, encoder, learns in self.peers:
             theirs = self._of(batch, reader)
-            if not learns and encoder.normaliser.unsettled:
-                encoder.calibrate(theirs.inputs)
+            if not learns:
+                on_host(partial(_settle, encoder), [theirs.inputs], list(encoder.buffers()))
             action = head.vector(theirs.actions) if self.actions else None
             found.append(shown(theirs.inputs, encoder(theirs.inputs)[:, :, -1], action))
         if self.reads_state:
@@ -119,3 +119,8 @@ class JointInputs(nn.Module):
 
     def _state(self, state: Tensor) -> Tensor:
         return functional.pad(self.owned[-1](state)[None], (0, 1), value=1)
+
+
+def _settle(encoder: Encoder, inputs: Inputs, *_: Tensor) -> None:
+    if encoder.normaliser.unsettled:
+        encoder.calibrate(inputs)

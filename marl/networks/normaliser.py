@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from marl.ops.calls import on_host
-from marl.ops.recording.live import live
 from marl.ops.rowwise import standardise
 
 ENOUGH_ROWS = 100_000
@@ -49,9 +48,7 @@ class Normaliser(nn.Module):
 
     @property
     def unsettled(self) -> bool:
-        return bool(
-            live(lambda: min(self.moments[0, :1].tolist(), default=ENOUGH_ROWS)) < ENOUGH_ROWS
-        )
+        return bool((self.moments[0, :1] < ENOUGH_ROWS).any())
 
 
 class ReturnScale(nn.Module):
