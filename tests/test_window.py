@@ -164,6 +164,13 @@ def test_seats_that_cannot_be_played_are_refused():
             Match(cast(Counter(space=space), None, human=1), 0)
 
 
+def test_plain_pygame_draws_too(monkeypatch):
+    (game := make_batch("marl/spread-v0", seed=0)).reset()
+    smooth = game.frame().astype(int)
+    monkeypatch.delattr(pygame.draw, "aacircle", raising=False)
+    assert np.abs(game.frame() - smooth).mean() < 1
+
+
 def test_no_display_points_to_video(monkeypatch):
     monkeypatch.setattr(pygame.display, "get_driver", lambda: "offscreen")
     with pytest.raises(MarlError, match="--video"), display.opened():

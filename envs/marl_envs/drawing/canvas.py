@@ -30,8 +30,6 @@ PALETTE: tuple[Colour, ...] = (
     (0, 114, 178),
     (240, 240, 240),
 )
-# Only pygame-ce can smooth a circle's edge.
-_circle = getattr(pygame.draw, "aacircle", pygame.draw.circle)
 
 
 def blend(a: Colour, b: Colour, share: float) -> Colour:
@@ -90,7 +88,8 @@ class Canvas:
     def disc(self, colour: Colour, centre: Point, radius: float, outline: float = 0) -> None:
         """A filled circle, or a ring `outline` thick."""
         width = max(1, round(outline * self.scale)) if outline else 0
-        _circle(self.surface, colour, self.pixel(centre), radius * self.scale, width)
+        circle = getattr(pygame.draw, "aacircle", pygame.draw.circle)  # only pygame-ce smooths it
+        circle(self.surface, colour, self.pixel(centre), radius * self.scale, width)
 
     def polygon(self, colour: Colour, points: Sequence[Point]) -> None:
         pixels = [self.pixel(point) for point in points]
