@@ -8,9 +8,9 @@ residual takes off what that leaves out. An offer is worth making if
     chance * (gain - harm) > cost,  that is, if  gain - (cost / chance + harm) > 0,
 
 where the harm is the partner's gain by their own network, times their part of the threat. All are
-in log-odds of winning. Each round plays games in a league, and fits a model of the chance
-and the harm to all the talks so far. The residual then learns the bracket from that model. The
-value networks stay frozen, so the game without trading is played as before.
+in log-odds of winning. Each round plays games in a league, and fits a model of the chance and the
+harm to all the talks so far. The residual then learns the bracket from that model. The value
+networks stay frozen, so the game without trading is played as before.
 """
 
 import argparse
