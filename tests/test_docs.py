@@ -52,6 +52,7 @@ def briefly(tmp_path, monkeypatch):
     monkeypatch.setattr("marl.studies.report.assets.CLIP_FRAMES", 2)
     monkeypatch.setattr("marl.viewer.window.Window.run", lambda _: None)  # it waits for a person
     monkeypatch.setattr("marl.viewer.display._has_display", lambda: True)
+    monkeypatch.setattr("marl.viewer.display.ask", lambda _: None)  # so does the start screen
     monkeypatch.setattr("marl.viewer.saves.get_app_dir", lambda _: tmp_path)  # no saved game
     monkeypatch.setattr(marl, "compare", shortened(marl.compare, **TINY_STUDY))
     monkeypatch.setattr(marl, "tune", shortened(marl.tune, **TINY_STUDY, trials=1))
