@@ -1,12 +1,9 @@
-"""DQN learns PettingZoo's connect four by self-play."""
+"""PPO learns PettingZoo's connect four by self-play."""
 
 from marl import Scenario
 
 scenario = Scenario(
-    env="classic/connect_four-v3",
-    algo="dqn",
-    seconds=120,
-    settings={"opponent": "random", "pool_size": 5},
+    env="classic/connect_four-v3", algo="ppo", steps=500_000, settings={"opponent": "random"}
 )
 
 if __name__ == "__main__":
