@@ -36,26 +36,30 @@ class PPOSettings(OnPolicySettings):
     magnet: float = setting(0.0, ge=0)
     """Weight of a KL penalty towards a slow copy of the policy, which stops self-play cycling."""
 
-    @rule("gamma", "hidden", "rollout_length", "epochs", "minibatches", "entropy")
+    @rule("gamma", "rollout_length", "epochs", "minibatches", "entropy")
     def game(self, facts: Facts) -> Values:
         """Self-play needs long rollouts, and much entropy to keep meeting every position."""
         if not facts.game:
             return {}
-        decisions = min(facts.expected_steps(on_policy=True) / 150, 2048)
-        length = power_of_two(decisions / facts.worlds, 32 if self.rnn else 8, 2048)
-        sizes = {"hidden": [128, 128], "rollout_length": length, "epochs": 2, "minibatches": 4}
-        return sizes | {"gamma": 0.99, "entropy": line(0.2, 0.05)}
+        steps = facts.expected_steps(on_policy=True)
+        length = power_of_two(min(steps / 150, 2048) / facts.worlds, 32 if self.rnn else 8, 2048)
+        sizes = {"rollout_length": length, "epochs": 1 if steps > 1e6 else 2, "minibatches": 4}
+        # A discount would move the equilibrium, but a game that may not end needs one.
+        gamma = 0.99 if facts.time_limited or facts.perfect_information else 1.0
+        return sizes | {"gamma": gamma, "entropy": line(0.2, 0.05)}
 
     @rule("magnet")
     def mixed_strategy(self, facts: Facts) -> Values:
         """Where a move or a card is hidden, self-play cycles unless it is damped."""
         return {"magnet": 0.3} if facts.opposed and not facts.perfect_information else {}
 
-    @rule("greedy", "entropy", "gae_lambda", "epochs")
+    @rule("greedy", "entropy", "gae_lambda", "epochs", "hidden")
     def pure_strategy(self, facts: Facts) -> Values:
         """With perfect information one move is best, and the next position's value shows which."""
-        values = {"greedy": True, "entropy": 0.25, "gae_lambda": 0.6, "epochs": 3}
-        return values if facts.game and facts.perfect_information else {}
+        if not (facts.game and facts.perfect_information):
+            return {}
+        sizes = {"hidden": [128, 128], "epochs": 3}
+        return sizes | {"greedy": True, "entropy": 0.25, "gae_lambda": 0.6}
 
 
 class PPO(OnPolicyLearner):
