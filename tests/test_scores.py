@@ -143,6 +143,8 @@ def erratic(observation, action_space):
 
 
 def test_users_code_that_draws_random_numbers_is_seeded(tmp_path):
+    import rich.style  # noqa: F401 (its first import draws a number)
+
     def everything(number):
         for seed in torch.manual_seed, np.random.seed, random.seed:
             seed(number)

@@ -59,7 +59,7 @@ class Adapter:
         result, bare = self.env.reset(seed=seed), self.env.unwrapped
         agents: Any = getattr(bare, "agents", None)
         if isinstance(agents, list) and agents is getattr(bare, "possible_agents", None):
-            self._one_list = agents, list(agents)
+            self._one_list = agents, list(agents or ())
         return result
 
 

@@ -203,7 +203,8 @@ class Learner(ABC):
         encoders = [policy.encoder for policy in policies if isinstance(policy, EncoderPolicy)]
         encoding = {id(p) for encoder in encoders for p in encoder.parameters()}
         holders = [m if isinstance(m, nn.Module) else nn.ParameterList([m]) for m in modules]
-        parameters, rows = list(nn.ModuleList(holders).to(self.device).parameters()), {}
+        parameters: list[Any] = list(nn.ModuleList(holders).to(self.device).parameters())
+        rows: dict[Tensor, slice] = {}
         group = next((m for m in modules if isinstance(m, PolicyNet)), self.policy).group
         if agent is not None and group.size > 1:
             if s.share_weights:

@@ -44,7 +44,7 @@ class Normaliser(nn.Module):
     def settle(self, rows: Tensor) -> None:
         """Calibrates until it has seen enough, and then stays as it is."""
         statistics = self.moments, self.mean, self.scale
-        on_host(lambda x, *_: self.unsettled and self.calibrate(x), [rows], statistics)
+        on_host(lambda x, *_: self.calibrate(x) if self.unsettled else None, [rows], statistics)
 
     @property
     def unsettled(self) -> bool:

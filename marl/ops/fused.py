@@ -12,8 +12,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from marl.ops import tiles
 
 _wanted = ContextVar("fused", default=True)
 Gradients = Sequence[Tensor | None]
@@ -36,12 +39,10 @@ def can_fuse(x: Tensor) -> bool:
 
 @cache
 def _tiles_work() -> bool:
-    """The tiles and the threads rest on Numba's internals, which a later Numba may change."""
+    """The tiles rest on Numba's internals, which a later Numba may change."""
     try:
-        from marl.ops.mlp import mlp
-
-        ones = NOTHING.new_ones(1, 2, 2)
-        mlp.result(ones, None, ones, None)
+        ones, nothing = np.ones((2, 2), np.float32), NOTHING[0].numpy()
+        tiles.multiply(ones, ones, ones.copy(), nothing, nothing, nothing, 0.0)
     except Exception as error:
         warnings.warn(f"training will be slower, on torch alone: {error!r:.200}", stacklevel=1)
         return False

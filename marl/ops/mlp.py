@@ -73,9 +73,9 @@ class _MLP(Operation):
         sums = x.new_empty(parts, -(-sum(sizes) // 16) * 16 if trained else 0)
         _backward((*saved[0], grad), (of_x, of_context, sums), parts)
         # Autograd sums these two over the agents, if one input served them all.
-        found = [of_x, of_context if depth > 1 else grad]
+        found: list[Tensor | None] = [of_x, of_context if depth > 1 else grad]
         if not trained:
-            return found + [None] * 2 * depth
+            return [*found, *[None] * 2 * depth]
         if parts > 1:
             _add_parts((), (sums,), parts)
         flat = sums[0, : sum(sizes)].split_with_sizes(sizes)

@@ -77,7 +77,7 @@ class Optimizer:
             if compiled:
                 adam_step((grads[index].view(-1), numbers), (weight, *averages))
             else:
-                weight += adam_change(grads[index].view(-1), *averages, numbers)
+                weight += adam_change(grads[index].view(-1), averages[0], averages[1], numbers)
         # Torch then refuses a gradient through a pass that was made with the old weights.
         torch.autograd.graph.increment_version(self.parameters)
 

@@ -94,7 +94,7 @@ def _eigenvectors(moment: Tensor) -> Tensor:
     # Dead units leave equal eigenvalues, on which the solver can fail: a ramp parts them.
     scaled = (moment / (moment.amax((1, 2), keepdim=True) + 1e-30)).nan_to_num(0, 0, 0)
     scaled.diagonal(0, 1, 2).add_(torch.linspace(1e-9, 2e-9, len(scaled[0]), device=scaled.device))
-    with suppress(torch.linalg.LinAlgError):  # single precision is quicker, and seldom fails
+    with suppress(RuntimeError):  # single precision is quicker, and seldom fails
         vectors: Tensor = torch.linalg.eigh(scaled)[1]
         if vectors.sum().isfinite():
             return vectors

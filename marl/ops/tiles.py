@@ -226,7 +226,7 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
     """Between two addresses. On short rows it is several times as quick as a loop."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointers = (builder.inttoptr(x, cgutils.voidptr_t) for x in values[:2])
-        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+        to, start = (builder.inttoptr(x, cgutils.voidptr_t) for x in values[:2])
+        cgutils.raw_memcpy(builder, to, start, values[2], 1)
 
     return types.void(types.intp, types.intp, types.intp), write

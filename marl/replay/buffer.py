@@ -132,7 +132,7 @@ class Replay:
             self._allocate(key, extra)
         for key, values in {**given, **(extras or {}), "state": state}.items():
             if values is not None and (column := self.columns.get(key)) is not None:
-                target = column.numpy() if column.is_cpu else column  # which is quicker
+                target: Any = column.numpy() if column.is_cpu else column  # which is quicker
                 values = values.reshape(self.worlds, *target.shape[1:])
                 target[rows] = values if column.is_cpu else torch.from_numpy(values)
 

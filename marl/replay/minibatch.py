@@ -179,7 +179,7 @@ def by_next_row(
 
     A row has a place for each next row that its `counted` agents have. Most have one.
     """
-    after, found = replay.links.following[rows, slots].T, []
+    after, found = replay.links.following[rows, slots].T, list[Any]()
     while counted.any() or not found:
         next_rows = np.where(counted, after, links.NONE).max(0).astype(np.int64)
         these, places = counted & (after == next_rows), np.flatnonzero(next_rows != links.NONE)

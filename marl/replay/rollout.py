@@ -80,7 +80,7 @@ class Rollout:
 
     def _minibatch(self, index: Array, next_rows: Array, counted: Array, present: int) -> Minibatch:
         replay, rows, tensor = self.replay, self.rows[index], torch.from_numpy
-        weights = np.ascontiguousarray(counted) / np.float32(max(np.count_nonzero(counted), 1))
+        weights = np.ascontiguousarray(counted) / np.float32(max(int(np.count_nonzero(counted)), 1))
         numbers = weights, self.returns.take(index, 1), self.advantages.take(index, 1)
         steps = tensor(rows), tensor(next_rows), replay.flagged(tensor(rows), present)
         batch = Minibatch(

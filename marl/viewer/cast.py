@@ -58,7 +58,9 @@ class Cast:
     @torch.no_grad()
     def odds(self, step: Step, slot: int) -> Array | None:
         """The chance of winning after each action."""
-        return self.judge and self.judge.ask(step, slot, lambda net, inputs: net.values(inputs))
+        if self.judge is None:
+            return None
+        return self.judge.ask(step, slot, lambda net, inputs: net.values(inputs))
 
     def _lineup(self, teams: list[int] | None) -> Lineup:
         if self.opponent and self.human is not None:

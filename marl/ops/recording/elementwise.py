@@ -6,10 +6,10 @@ Only operations whose result IEEE 754 fixes are here, so it gives torch's values
 from collections.abc import Iterator
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import types
+from numba.np.numpy_support import carray
 from torch import Tensor
 
 from marl.ops.calls import Task
@@ -182,7 +182,7 @@ def _is_plain(operand: Array) -> bool:
 def _chunk(operand: Array, start: int, scratch: Array, loading: bool) -> Array:
     """The operand's values from `start` on: where they lie, or else in `scratch`."""
     if _is_plain(operand):
-        return numba.carray(_pointer(operand[0] + 4 * start), len(scratch), np.float32)  # type: ignore[no-any-return]
+        return carray(_pointer(operand[0] + 4 * start), len(scratch), np.float32)
     if loading:
         _move(operand, start, scratch, True)
     return scratch
@@ -192,11 +192,11 @@ def _chunk(operand: Array, start: int, scratch: Array, loading: bool) -> Array:
 def _move(operand: Array, start: int, chunk: Array, loading: bool) -> None:
     address, unbounded = _pointer(operand[0]), 1 << 40
     if operand[1] == FLOAT:
-        _walk(numba.carray(address, unbounded, np.float32), operand, start, chunk, loading)
+        _walk(carray(address, unbounded, np.float32), operand, start, chunk, loading)
     elif operand[1] == BOOL:
-        _walk(numba.carray(address, unbounded, np.bool_), operand, start, chunk, loading)
+        _walk(carray(address, unbounded, np.bool_), operand, start, chunk, loading)
     else:
-        _walk(numba.carray(address, unbounded, np.int64), operand, start, chunk, loading)
+        _walk(carray(address, unbounded, np.int64), operand, start, chunk, loading)
 
 
 @kernel

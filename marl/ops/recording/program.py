@@ -71,7 +71,10 @@ class Program:
 
     def _tensors(self, tree: Any) -> Any:
         def tensor(x: Any) -> Any:
-            return x.on(self._memory.get(x.buffer, x.buffer.storage)) if type(x) is View else x
+            if type(x) is not View:
+                return x
+            storage: Any = self._memory.get(x.buffer, x.buffer.storage)
+            return x.on(storage)
 
         return mapped(tensor, tree)
 

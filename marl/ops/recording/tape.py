@@ -58,7 +58,7 @@ class Tape(TorchDispatchMode):
     """
 
     def __init__(self, watch: Watch | None = None, answers: list[Any] | None = None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.watch, self._given = watch, None if answers is None else iter(answers)
         self.calls: list[Call] = []
         self.answers: list[list[Tensor]] = []  # what each host function wrote
@@ -103,7 +103,7 @@ class Tape(TorchDispatchMode):
 
     def on_host(self, function: Any, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         with self.paused():
-            held = [*getattr(function, "args", ()), *(getattr(function, "__defaults__", 0) or ())]
+            held = [*getattr(function, "args", ()), *(getattr(function, "__defaults__", ()) or ())]
             held += getclosurevars(function).nonlocals.values() if isfunction(function) else ()
             if leaves(held, Tensor):  # a replay would leave those as they are now
                 self.refuse("it gives `on_host` a function that holds tensors: put them in `reads`")
@@ -163,8 +163,8 @@ class Tape(TorchDispatchMode):
         return View(buffer, x.dtype, (x.storage_offset(), x.shape, x.stride()))
 
     def _note(self, target: Any, arguments: Any, writes: Any, reads: Any = None) -> Call:
-        touched = (buffers(self.views(x)) for x in (arguments if reads is None else reads, writes))
-        self.calls.append(Call(target, self.views(arguments), *touched))
+        read, written = (self.views(x) for x in (arguments if reads is None else reads, writes))
+        self.calls.append(Call(target, self.views(arguments), buffers(read), buffers(written)))
         return self.calls[-1]
 
     def _keep(self, written: Any) -> None:

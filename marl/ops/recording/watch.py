@@ -47,9 +47,17 @@ REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "attrgetter", 
 ESCAPES = {"numpy", "tolist", "__dlpack__", "__array__"}
 OURS = ("marl.",)  # whose code is never replaced, and names each attribute that it reads
 TRUSTED = ("marl.ops.", "marl.replay.")  # which call `unrecordable` where that applies
-CONSTANTS = (NoneType, Number, str, bytes, slice, range, Enum, EllipsisType, UnionType)
+CONSTANTS: tuple[type, ...] = (NoneType, Number, str, bytes, slice, range, Enum, EllipsisType)
 CONSTANTS += (GetSetDescriptorType, type(inspect.Attribute.name))  # `__dict__`; a tuple's field
-CONSTANTS += (np.generic, np.dtype, np.ufunc, torch.dtype, torch.device, torch.memory_format)
+CONSTANTS += (
+    UnionType,
+    np.generic,
+    np.dtype,
+    np.ufunc,
+    torch.dtype,
+    torch.device,
+    torch.memory_format,
+)
 WRAPPERS = (MethodType, staticmethod, classmethod, property, cached_property, partial)
 WRAPPED = "__self__", "__func__", "fget", "fset", "func", "args", "keywords"
 MOST_ITEMS, MOST_BYTES = 256, 4096  # in a container or an array that is checked at each replay

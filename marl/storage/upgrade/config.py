@@ -15,7 +15,7 @@ CHOSEN_LIMITS = (1000, 10_000, 10**6)  # on evaluation, which cut episodes that 
 
 
 def upgrade_config(tree: dict[str, Any], number: int) -> None:
-    algo = tree.get("algo")
+    algo: Any = tree.get("algo")
     algos = set(algo.values()) if isinstance(algo, dict) else {algo}
     tree["settings"] = settings = upgrade_settings(tree["settings"], algos, number)
     if number < 3:

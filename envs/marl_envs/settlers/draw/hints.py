@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from marl_envs.drawing.canvas import INK, Canvas, Colour, Point
 from marl_envs.settlers import actions as act
 from marl_envs.settlers import board
@@ -51,7 +53,7 @@ def describe(p: Position, action: int) -> str:
 
 def _numbers(p: Position, corner: int) -> str:
     """A corner, as players name it: by the numbers around it."""
-    numbers = p["number"][(corner == board.TILE_CORNERS).any(1)]
+    numbers = p["number"][np.equal(board.TILE_CORNERS, corner).any(1)]
     return "·".join(str(number) for number in numbers if number) or "the desert"
 
 

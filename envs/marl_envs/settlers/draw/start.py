@@ -126,7 +126,7 @@ class SettlersStart(StartScreen):
         return target.kind != "colour" or target.which < self._players()
 
     def _option_boxes(self) -> dict[Target, Box]:
-        boxes = {}
+        boxes: dict[Target, Box] = {}
         for row, (kind, labels) in enumerate(OPTIONS.items()):
             step, top = (NEW[2] - 34) / len(labels), NEW[1] + 68 + 70 * row
             for which in range(len(labels) if kind in self.chosen else 0):
