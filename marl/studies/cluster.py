@@ -33,7 +33,7 @@ from marl.studies.local import GRACE, HEARTBEAT, Workers
 from marl_envs.machine import memory
 
 CONNECT_SECONDS = 10
-LOOK_EVERY, REMIND_EVERY = 2.0, 300.0  # seconds between counts of the workers, and between words
+REMIND_EVERY = 300.0  # seconds, while there are no workers
 Contents = dict[str, bytes]  # of files, by path
 _stopped: set[str] = set()  # on a Dask worker: the studies that were told to stop
 
@@ -53,9 +53,7 @@ class Cluster:
         except (OSError, ValueError, RuntimeError) as error:
             reason = one_line(error)
             raise MarlError(f"cannot reach a Dask scheduler at {address!r}: {reason}") from None
-        self.address, self.say = address, say
-        self._known: list[Any] = []
-        self._looked = self._reminded = -inf
+        self.address, self.say, self._reminded = address, say, -inf
 
     @property
     def slots(self) -> int:
@@ -94,11 +92,9 @@ class Cluster:
         self.client.close()
 
     def _workers(self) -> list[Any]:
-        if time.monotonic() - self._looked > LOOK_EVERY:
-            self._looked = time.monotonic()
-            with suppress(OSError):  # the runs' futures report a lost scheduler
-                self._known = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
-        return self._known
+        with suppress(OSError):  # the runs' futures report a lost scheduler
+            return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
+        return []
 
 
 @dataclass(frozen=True)

@@ -144,9 +144,8 @@ class JobMaker:
         )
 
     def _of_player(self, request: Request, player: str) -> tuple[Config, list[str]]:
-        if isinstance(algo := request.config.algo, dict) and not all(
-            map(is_learner, algo.values())
-        ):
+        algo = request.config.algo
+        if isinstance(algo, dict) and not all(map(is_learner, algo.values())):
             raise MarlError("a player controls every agent, but this target has fixed players")
         for group in self.batch.groups:
             PlayerFactory(self.batch).player(player, group, np.random.default_rng(0))

@@ -104,8 +104,8 @@ class Search:
     def trials(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False)
 
-    def run(self, runner: Runner, total: int, earlier: list[dict[str, Any]]) -> None:
-        """`earlier` are the `params` and `settings` of trials that the journal may lack."""
+    def run(self, runner: Runner, total: int, earlier: list[dict[str, Any]]) -> dict[str, Any]:
+        """Gives the best settings. `earlier` are trials that the journal may lack."""
         for name in optuna.get_all_study_names(self.storage):
             trials = optuna.load_study(study_name=name, storage=self.storage).trials
             known = [{"params": t.params} | t.user_attrs for t in trials if t.user_attrs]
@@ -139,11 +139,11 @@ class Search:
         fill()
         left = max(total, len(self.trials)) - len(self.errors)
         follow(runner, self.queue, left, record, self.display)
-
-    def best(self) -> tuple[int, dict[str, Any]]:
         if not self.study.get_trials(states=[TrialState.COMPLETE]):
             raise RunError(f"every trial failed. The first: {cause(self.errors[0])}")
-        return self.study.best_trial.number, self._settings(self.study.best_trial.number)
+        best = self.study.best_trial.number
+        self.display.say(f"\nTrial {best} scored best. Checking it on new seeds")
+        return self._settings(best)
 
     def table(self) -> list[dict[str, Any]]:
         rows = []

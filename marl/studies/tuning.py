@@ -1,7 +1,7 @@
 """`marl.tune`: searches for settings, checks the best on fresh seeds, and writes a scenario."""
 
-from collections.abc import Collection, Mapping
-from contextlib import closing
+from collections.abc import Collection
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import count
@@ -61,6 +61,23 @@ class Tuning(BaseModel):
         """The scenario script that has the best trial's settings."""
         return self.folder / self.script_name
 
+    def judge(self, rivals: list[str], failed: Collection[str] = ()) -> None:
+        """Sets `better` and `verdict` from the scores."""
+        self.better, lines = False, [] if self.settings else ["No trial scored above the defaults."]
+        for rival in rivals if self.settings else rivals[1:]:
+            scores = {name: self.scores.get(name, []) for name in (TUNED, rival)}
+            if min(map(len, scores.values())) < ENOUGH_SEEDS:
+                lines.append(
+                    f"It takes {ENOUGH_SEEDS} finished seeds to compare with {RIVALS[rival]}."
+                )
+                continue
+            (pair,) = compare_all(scores, failed)
+            how = "better" if pair.better == TUNED else "worse"
+            how = f"clearly {how} than" if pair.clear else "not clearly different from"
+            lines.append(f"The tuned settings are {how} {RIVALS[rival]} (p = {pair.p:.2g}).")
+            self.better |= rival == DEFAULTS and pair.clear and pair.better == TUNED
+        self.verdict = "\n".join(lines)
+
     def write_script(self, text: str) -> None:
         """A script that the user has edited is kept, and the new one gets the next free name."""
         numbers = count(2)
@@ -93,39 +110,31 @@ def tune(target: Target, algo: Algo = None, *, trials: int = 30, **options: Any)
     if trials not in range(1, MOST_RUNS + 1):
         raise MarlError(f"trials={trials!r} is not between 1 and {MOST_RUNS:,}")
     display, given = Display(shared.quiet), Method(GIVEN, algo)
-    with open_runner(shared, display) as runner:
+    with ExitStack() as stack:
+        runner = stack.enter_context(open_runner(shared, display))
         memory = runner.memory_for_each(max(trials, shared.seeds))
         ((task, jobs),) = lay_out(shared, [target], [given], memory)
-        start = jobs[GIVEN]
-        space = search_space(start.config, shared.settings or {})
+        start = jobs[GIVEN].config
+        space = search_space(start, shared.settings or {})
         # The algorithm is named from here on, so that no trial's settings lead to another.
-        defaults = Method(DEFAULTS, start.config.algo, without={bare(key) for key in space})
-        with own_folder(shared.out or RUNS / slug("tune", task.name), RECORD, "a search") as folder:
-            tuning = _open(folder, start.config)
-            display.say(f"Tuning {', '.join(space)} in {folder}, with {trials} trials")
-            with closing(JobMaker(shared, target, memory)) as maker:
-                search = Search(folder, space, maker, defaults, display)
-                search.run(runner, trials, tuning.earlier)
-            winner, tuning.settings = search.best()
-            tuning.table = search.table()
+        defaults = Method(DEFAULTS, start.algo, without={bare(key) for key in space})
+        out = shared.out or RUNS / slug("tune", task.name)
+        tuning = _open(folder := stack.enter_context(own_folder(out, RECORD, "a search")), start)
+        display.say(f"Tuning {', '.join(space)} in {folder}, with {trials} trials")
+        with closing(JobMaker(shared, target, memory)) as maker:
+            search = Search(folder, space, maker, defaults, display)
+            tuning.settings = search.run(runner, trials, tuning.earlier)
 
-            display.say(f"\nTrial {winner} scored best. Checking it on new seeds")
-            methods = [replace(defaults, name=TUNED, settings=tuning.settings), defaults]
-            if any(
-                bare(key) in defaults.without for key in shared.request(target, given).inherited
-            ):
-                methods.append(given)
-            layout = lay_out(shared, [target], methods, memory)
-            check = conduct(layout, runner, folder / "check", shared, display)
-
-            tuning.scores, rivals = check.scores(), [method.name for method in methods[1:]]
-            failed = check.failures(task.name)
-            tuning.better, tuning.verdict = judge(
-                tuning.scores, bool(tuning.settings), rivals, failed
-            )
-            request = shared.request(target, methods[0])
-            tuning.write_script(scenario_script(request, start.config, folder, tuning.verdict))
-            write_record(folder / RECORD, tuning)
+        methods = [replace(defaults, name=TUNED, settings=tuning.settings), defaults]
+        if any(bare(key) in defaults.without for key in shared.request(target, given).inherited):
+            methods.append(given)
+        layout = lay_out(shared, [target], methods, memory)
+        check = conduct(layout, runner, folder / "check", shared, display)
+        tuning.table, tuning.scores = search.table(), check.scores()
+        tuning.judge([method.name for method in methods[1:]], check.failures(task.name))
+        request = shared.request(target, methods[0])
+        tuning.write_script(scenario_script(request, start, folder, tuning.verdict))
+        write_record(folder / RECORD, tuning)
     display.say(f"{summary(check, with_verdict=False)}\n\n{tuning.verdict}")
     display.say(f"To train with the best settings:\n  {command('train', tuning.script)}")
     return tuning
@@ -146,26 +155,3 @@ def _open(folder: Path, config: Config) -> Tuning:
     tuning.subject = subject
     write_record(path, tuning)
     return tuning
-
-
-def judge(
-    scores: Mapping[str, list[float]],
-    changed: bool,
-    rivals: list[str],
-    failed: Collection[str] = (),
-) -> tuple[bool, str]:
-    """Whether the winner clearly beats the defaults, and what can be said of it."""
-    better, lines = False, [] if changed else ["No trial scored above the defaults."]
-    for rival in rivals if changed else rivals[1:]:
-        if min(len(scores.get(name, ())) for name in (TUNED, rival)) < ENOUGH_SEEDS:
-            lines.append(
-                f"It takes {ENOUGH_SEEDS} finished seeds to say whether the tuned settings are "
-                f"better than {RIVALS[rival]}."
-            )
-            continue
-        (pair,) = compare_all({name: scores[name] for name in (TUNED, rival)}, failed)
-        how = "better" if pair.better == TUNED else "worse"
-        how = f"clearly {how} than" if pair.clear else "not clearly different from"
-        lines.append(f"The tuned settings are {how} {RIVALS[rival]} (p = {pair.p:.2g}).")
-        better |= rival == DEFAULTS and pair.clear and pair.better == TUNED
-    return better, "\n".join(lines)

@@ -72,11 +72,7 @@ def test_any_stat_has_a_curve_and_a_wrong_name_is_mentioned(study):
 def test_the_methods_are_compared_across_tasks(study):
     found = json.loads((study.folder / "overall.json").read_text())
     assert found["iqm"]["Still"] == found["iqm"]["Still too"] and len(found["profiles"]) == 4
-    assert {"of": "Still", "over": "Still too", "value": 0.5}.items() <= next(
-        pair.items()
-        for pair in found["improvement"]
-        if pair["of"] == "Still" and "too" in pair["over"]
-    )
+    assert found["improvement"]["Still"]["Still too"]["value"] == 0.5
 
 
 def test_every_figure_is_a_column_wide(study):

@@ -12,7 +12,7 @@ from marl.storage.config import Config
 from marl.studies.job import LOST, Outcome
 from marl.studies.local import Workers
 from marl.studies.search import Pruner, search_space
-from marl.studies.tuning import judge
+from marl.studies.tuning import Tuning
 from studies.helpers import LEARNER, TINY, exit_code, written
 
 POOR = """
@@ -154,8 +154,9 @@ def test_a_trial_below_the_median_is_pruned_but_not_at_its_start_or_end():
 )
 def test_the_verdict_is_honest(tuned, better, words):
     scores = {"tuned": [tuned + n for n in range(5)], "defaults": list(range(5))}
-    found = judge(scores, True, ["defaults"])
-    assert found[0] == better and words in found[1]
+    tuning = Tuning(folder="", scores=scores, settings={"lr": 1})
+    tuning.judge(["defaults"])
+    assert tuning.better == better and words in tuning.verdict
 
 
 def test_groups_with_different_algorithms_are_tuned_apart():

@@ -5,8 +5,8 @@ Each is kept in the study's `.cache`, under the checksum of all that it depends 
 
 import hashlib
 import json
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,36 +26,33 @@ CLIP_FRAMES = 150
 SEED = seed_for("final", 0)
 
 
-class ReportAssets:
-    def __init__(self, study: Study, task: Task, first: Entry, stack: ExitStack) -> None:
-        self.study, self.task, self.stack = study, task, stack
-        self.first = first
+@dataclass
+class Assets:
+    study: Study
+    task: Task
+    first: Entry  # the run that stands for the environment
+    stack: ExitStack
 
     def reference(self, player: str) -> Scores:
         """The final scores that random play or the bot would get."""
-        against = self.task.reference
-        return self._remembered(
-            [player, against], lambda: self._arena.final_scores(player, against)
-        )
+        if not (path := self._cached(player)).exists():
+            write_text(path, json.dumps(self._arena.final_scores(player, self.task.reference)))
+        return dict(json.loads(path.read_bytes()))
 
-    def cross_play(self, side: Side | None, run: Entry, rival: Entry) -> Scores:
-        """The score of `run` as `side` against `rival` or, with no side, as its teammate."""
-
-        def play() -> Scores:
-            ours, theirs = (self._arena.enter(self._open(entry)) for entry in (run, rival))
+    def cross_play(self, side: Side | None, run: Entry, other: Entry) -> Scores:
+        """The score of `run` as `side` against `other` or, with no side, as its teammate."""
+        if not (path := self._cached(f"cross-play {side}", run, other)).exists():
+            ours, theirs = (self._arena.enter(self._open(entry)) for entry in (run, other))
             seats: Any = {"against": theirs, "teams": side.teams} if side else {"partner": theirs}
             result = self._arena.play(ours, SEED, **seats).means()
-            return {"score": score_of(result)} | mishaps([result])
-
-        return self._remembered(
-            [side and side.name, self._checksum(run), self._checksum(rival)], play
-        )
+            write_text(path, json.dumps({"score": score_of(result)} | mishaps([result])))
+        return dict(json.loads(path.read_bytes()))
 
     def clip(self, run: Entry) -> bytes:
         """A few seconds of the run in every seat, as a small MP4."""
         from marl.viewer.video import record  # which loads pygame
 
-        path = self._cached([self._checksum(run), run.method]).with_suffix(".mp4")
+        path = self._cached(run.method, run).with_suffix(".mp4")
         if not path.exists():
             loaded = self._open(run)
             with open_batch(self._env.env_spec, 1, render=True) as batch, torch_threads(1):
@@ -85,18 +82,7 @@ class ReportAssets:
     def _open(self, run: Entry) -> LoadedRun:
         return LoadedRun.open(self.study.folder / run.folder, self.study.which)
 
-    def _checksum(self, run: Entry) -> str:
-        return run_checksum(self.study.folder / run.folder)
-
-    def _cached(self, what: list[Any]) -> Path:
-        # The first run stands for the environment, since the arena is built from its folder.
-        facts = [what, self._checksum(self.first), self.study.episodes, self.study.which]
-        return self.study.folder / ".cache" / checksum(facts)
-
-    def _remembered(self, what: list[Any], find: Callable[[], Scores]) -> Scores:
-        path = self._cached(what).with_suffix(".json")
-        with suppress(OSError, ValueError):
-            return dict(json.loads(path.read_bytes()))
-        found = find()
-        write_text(path, json.dumps(found))
-        return found
+    def _cached(self, what: str, *runs: Entry) -> Path:
+        checksums = [run_checksum(self.study.folder / run.folder) for run in (self.first, *runs)]
+        key = checksum([what, checksums, self.study.episodes, self.study.which])
+        return self.study.folder / ".cache" / key

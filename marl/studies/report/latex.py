@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from marl._utils.text import one_line, printable
-from marl.studies.report.findings import Measure, ReportData
+from marl.studies.report.findings import Findings, Measure
 from marl.studies.report.overall import Overall
 from marl.studies.report.words import number, task_caveats
 from marl.studies.statistics import ENOUGH_SEEDS
@@ -20,7 +20,7 @@ RULES = "".join(
 )
 
 
-def table(study: Study, findings: Sequence[ReportData], overall: Overall | None) -> str:
+def table(study: Study, findings: Sequence[Findings], overall: Overall | None) -> str:
     """A row for each method, and a column for each task or side."""
     columns = {}
     for found in findings:

@@ -1,4 +1,4 @@
-"""The report's plots. Each is drawn for a wide screen, for a phone, and for a paper."""
+"""The report's plots. Each is drawn for a wide screen, and for a column of a paper."""
 
 import io
 import textwrap
@@ -8,12 +8,12 @@ from itertools import cycle
 from math import ceil
 from typing import NamedTuple
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure  # not pyplot, whose state belongs to the user
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from marl._utils.text import printable
 from marl.studies.statistics import Band, Estimate
@@ -27,18 +27,26 @@ DASHES = [(0, (1, 2)), (0, (5, 3)), (0, (6, 2, 1, 2)), (0, (2, 1)), "solid"]  # 
 MOST_MARKERS = 12  # on one curve
 MOST_BANDS = 4  # more would hide each other, so each then gets a panel of its own
 LOG_RATIO = 4  # of the longest curve to the shortest, from which their axis is logarithmic
+STYLE = {
+    "svg.fonttype": "none",  # text stays text, and the file small
+    "svg.hashsalt": "marl",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.0,
+}
 
 
 class Size(NamedTuple):
     inches: float
+    points: float  # the size of its text
     letters: int  # that fit across it
-    panels: int  # small ones, in a row
-    points: float = 10  # the size of its text
+    panels: int  # in a row
 
 
-# On a phone of 390 pixels, the narrow plot's text is about 12 pixels high.
-WIDE, NARROW = Size(10.0, 110, 4), Size(3.8, 42, 2)
-COLUMN = Size(3.25, 50, 2, 7)  # of a paper with two columns
+WIDE = Size(10.0, 10, 110, 4)
+COLUMN = Size(3.25, 8, 44, 2)  # of a paper with two columns; it suits a phone too
 
 
 class Plot(NamedTuple):
@@ -48,66 +56,35 @@ class Plot(NamedTuple):
 
 
 def curves(
-    bands: Mapping[str, Mapping[str, Band]],
+    panels: Sequence[tuple[str, Mapping[str, Band]]],
     colours: Mapping[str, str],
     references: Mapping[str, float],
     meaning: str,
 ) -> Plot:
-    """A panel for each of `bands[clock][method]`, with every method in it."""
+    """Each panel has the name of its x-axis, and a band for each method."""
 
     def draw(figure: Figure, size: Size) -> None:
-        shown = dict(list(bands.items())[:1]) if size is COLUMN else bands
-        names = [*next(iter(bands.values())), *references]
-        names = [_label(name, min(44, size.letters - 6)) for name in names]
-        across = max(min(len(names), size.letters // (max(map(len, names), default=0) + 6)), 1)
-        legend = (
-            0.23 * ceil(len(names) / across) * max((n.count("\n") + 1 for n in names), default=1)
-        )
-        down = 1 if size is WIDE else len(shown)
-        figure.set_figheight(legend + (3.7 if size is WIDE else 3.0 * down))
-        panels = figure.subplots(down, len(shown) // down, sharey=True, squeeze=False)
-        lines: list[Line2D] = []
-        for axes, (clock, methods) in zip(panels.flat, shown.items(), strict=True):
-            shaded = len(methods) <= MOST_BANDS
-            lines = [_curve(axes, band, colours[m], shaded) for m, band in methods.items()]
-            lines += _reference_lines(axes, references)
-            _time_axis(axes, clock, list(methods.values()))
-        for axes in panels[:, 0]:
-            axes.set_ylabel(_label(meaning, 36))
-        style = {"frameon": False, "columnspacing": 1.0, "handletextpad": 0.5}
-        figure.legend(lines, names, loc="outside upper center", ncols=across, **style)
-
-    return _plot(draw)
-
-
-def each_curve(
-    bands: Mapping[str, Band],
-    colours: Mapping[str, str],
-    references: Mapping[str, float],
-    meaning: str,
-) -> Plot:
-    """A small panel for each method's band against steps, with the other methods in grey."""
-
-    def draw(figure: Figure, size: Size) -> None:
-        down = ceil(len(bands) / size.panels)
-        figure.set_figheight(0.5 + down * (1.9 if size is WIDE else 1.55))
-        first = None
-        for index, (method, band) in enumerate(bands.items()):
-            axes = figure.add_subplot(down, size.panels, index + 1, sharex=first, sharey=first)
+        shown = [panel for panel in panels if size is WIDE or panel[0] == panels[0][0]]
+        across = min(len(shown), size.panels)
+        down = ceil(len(shown) / across)
+        lines, first = {}, None
+        for index, (label, bands) in enumerate(shown):
+            axes = figure.add_subplot(down, across, index + 1, sharey=first)
             first = first or axes
-            for other in bands.values():
-                axes.plot(other.x, other.middle, color="#d5d9e0", lw=0.8, zorder=1)
-            _curve(axes, band, colours[method], shaded=True)
-            _reference_lines(axes, references)
-            title = _label(method, size.letters // size.panels - 5)
-            axes.set_title(title, loc="left", size="medium", weight="bold", color=colours[method])
-            lowest = index + size.panels >= len(bands)
-            axes.tick_params(labelleft=index % size.panels == 0, labelbottom=lowest)
-            axes.locator_params(nbins=3)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            for method, band in bands.items():
+                lines[method] = _curve(axes, band, colours[method], len(bands) <= MOST_BANDS)
+            for (name, y), dashes in zip(references.items(), cycle(DASHES)):
+                lines[name] = axes.axhline(y, color=GREY, lw=1.3, ls=dashes)
+            _x_axis(axes, label, [band.x[-1] for band in bands.values()])
+            axes.tick_params(labelleft=index % across == 0)
             _tidy(axes, "y")
-        figure.supxlabel("steps", fontsize="medium")
-        figure.supylabel(_label(meaning, 20 * down), fontsize="medium")
+        order = [name for name in {**colours, **references} if name in lines]
+        names = [_label(name, size.letters - 6, lines=1) for name in order]
+        columns = max(size.letters // (max(map(len, names), default=0) + 6), 1)
+        height = 3.2 if down == 1 else 2.0 * down
+        figure.set_figheight(height + 0.23 * ceil(len(names) / columns))
+        figure.supylabel(_label(meaning, 36), fontsize="medium")
+        figure.legend([lines[n] for n in order], names, loc="outside upper center", ncols=columns)
 
     return _plot(draw)
 
@@ -134,7 +111,7 @@ def intervals(
         for (name, value), dashes in zip(references.items(), cycle(DASHES)):
             axes.axvline(value, color=GREY, lw=1.3, ls=dashes, label=name)
         if references:
-            figure.legend(loc="outside upper right", ncols=2, frameon=False)
+            figure.legend(loc="outside upper right", ncols=2)
         axes.use_sticky_edges = False
         axes.set_yticks(range(len(names)), names)
         axes.set_ylim(len(names) - 0.4, -0.6)
@@ -152,46 +129,30 @@ def _curve(axes: Axes, band: Band, colour: str, shaded: bool) -> Line2D:
     return axes.plot(band.x, band.middle, color=colour, marker=MARKERS[colour], markevery=every)[0]
 
 
-def _reference_lines(axes: Axes, references: Mapping[str, float]) -> list[Line2D]:
-    lines = zip(references.values(), cycle(DASHES))
-    return [axes.axhline(y, color=GREY, lw=1.3, ls=dashes) for y, dashes in lines]
-
-
-def _time_axis(axes: Axes, clock: str, bands: Sequence[Band]) -> None:
-    label, ends = "seconds of training" if clock == "seconds" else clock, [b.x[-1] for b in bands]
+def _x_axis(axes: Axes, label: str, ends: Sequence[float]) -> None:
     if ends and max(ends) >= LOG_RATIO * min(ends) > 0:
-        label += " (log scale)"
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=20))
-        axes.xaxis.set_minor_locator(NullLocator())
+        axes.minorticks_off()
+        axes.set_xlabel(f"{label} (log scale)")
     else:
-        axes.set_xlim(left=0)
-        axes.locator_params("x", nbins=5)
-    axes.xaxis.set_major_formatter(EngFormatter(sep="") if clock == "steps" else "{x:g}")
-    axes.set_xlabel(label)
-    _tidy(axes, "y")
+        axes.set(xlim=(0, None), xlabel=label)
+        axes.locator_params("x", nbins=4)
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if label == "steps" else "{x:g}")
 
 
 def _plot(draw: Callable[[Figure, Size], None]) -> Plot:
     def drawn(size: Size, kind: str, date: str) -> bytes:
-        scale = size.points / WIDE.points
         matplotlib.rcParams["font.size"] = size.points
-        matplotlib.rcParams["lines.linewidth"] = 1.8 * scale
-        matplotlib.rcParams["lines.markersize"] = 4.2 * scale
         figure, file = Figure(figsize=(size.inches, 1), layout="constrained"), io.BytesIO()
         draw(figure, size)
-        figure.set_figheight(figure.get_figheight() * scale)
+        figure.set_figheight(figure.get_figheight() * size.points / WIDE.points)
         figure.savefig(file, format=kind, metadata={date: None})
         return file.getvalue()
 
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams["svg.fonttype"] = "none"  # text stays text, and the file small
-        matplotlib.rcParams["svg.hashsalt"] = "marl"
-        matplotlib.rcParams["pdf.fonttype"] = 42  # publishers refuse Type 3 fonts
-        matplotlib.rcParams["text.parse_math"] = False
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # it is the browser that finds the fonts
-        wide, narrow = (drawn(size, "svg", "Date").decode() for size in (WIDE, NARROW))
+        wide, narrow = (drawn(size, "svg", "Date").decode() for size in (WIDE, COLUMN))
         return Plot(wide, narrow, drawn(COLUMN, "pdf", "CreationDate"))
 
 

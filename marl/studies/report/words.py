@@ -27,25 +27,17 @@ def slug(*words: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "-", " ".join(words))[:80].strip("-.") or "run"
 
 
-def counts_wins(study: Study, task: Task, side: Side) -> bool:
-    return bool(study.scores(task.name, f"versus/{side.name}/stats/won"))
-
-
-def side_meaning(study: Study, task: Task, side: Side) -> str:
-    """What a side's score is, without its opponent."""
-    several = len(side.agents) > len(side.teams)
-    what = "win rate" if counts_wins(study, task, side) else "mean return" if several else "return"
-    return f"{what} as {side.name}" if len(task.sides) > 1 else what
-
-
-def score_meaning(study: Study, task: Task) -> str:
+def score_meaning(study: Study, task: Task, side: Side | None = None) -> str:
+    """Of the task's score, or of one side's."""
     if not task.reference:
         agents = sum(len(side.agents) for side in task.sides)
         return "mean return over the trained agents" if agents > 1 else "return"
-    against = f"against {PLAYERS[task.reference]}"
+    by_wins = any(study.scores(task.name, f"versus/{s.name}/stats/won") for s in task.sides)
+    what, against = "win rate" if by_wins else "return", f"against {PLAYERS[task.reference]}"
     if len(task.sides) == 1:
-        return f"{side_meaning(study, task, task.sides[0])} {against}"
-    what = "win rate" if counts_wins(study, task, task.sides[0]) else "return"
+        return f"{what} {against}"
+    if side:
+        return f"{what} as {side.name} {against}"
     return f"{what} {against}, as a mean over the trained sides"
 
 
