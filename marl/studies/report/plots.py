@@ -77,6 +77,8 @@ def curves(
                 lines[name] = axes.axhline(y, color=GREY, lw=1.3, ls=dashes)
             _x_axis(axes, label, [band.x[-1] for band in bands.values()])
             axes.tick_params(labelleft=index % across == 0)
+            if len(panels) > MOST_BANDS:
+                axes.set_title(_label(", ".join(bands), size.letters // across - 5), size="medium")
             _tidy(axes, "y")
         order = [name for name in {**colours, **references} if name in lines]
         names = [_label(name, size.letters - 6, lines=1) for name in order]
