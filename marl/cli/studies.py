@@ -50,7 +50,8 @@ def compare(
     trust: o.Trust = False,
 ) -> None:
     """Train a grid of methods and seeds, and write a report."""
-    arguments = _arguments(context) | {"sweep": _lists(sweep), "env_sweep": _lists(env_sweep)}
+    arguments = _arguments(context)
+    arguments.update(sweep=_lists(sweep), env_sweep=_lists(env_sweep))
     with stoppable():
         study = marl.compare(**arguments, command=_command(context))
     raise Exit(1 if study.failed else 0)

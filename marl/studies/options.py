@@ -102,7 +102,7 @@ def list_methods(
     """Each algorithm and each named method, with each of the `combinations` in `sweep`."""
     if isinstance(methods, str | PathLike):
         with loading(path := Path(methods).expanduser().resolve()):
-            methods = getattr(user_code.load_file(path), "methods", ())
+            methods = getattr(user_code.load_file(path), "methods", None) or {}
     if methods is not None and not (isinstance(methods, Mapping) and methods):
         raise MarlError('methods should be {"Name": {"algo": ..., "settings": {...}}, ...}')
     algos = algo if isinstance(algo, list | tuple) else [algo] if algo else []

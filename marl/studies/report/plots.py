@@ -82,7 +82,7 @@ def curves(
             _tidy(axes, "y")
         order = [name for name in {**colours, **references} if name in lines]
         names = [_label(name, size.letters - 6, lines=1) for name in order]
-        columns = max(size.letters // (max(map(len, names), default=0) + 6), 1)
+        columns = max(size.letters // (max(map(len, names), default=0) + 4), 1)
         height = 3.2 if down == 1 else 2.0 * down
         figure.set_figheight(height + 0.23 * ceil(len(names) / columns))
         figure.supylabel(_label(meaning, 36), fontsize="medium")
