@@ -158,7 +158,7 @@ def test_sigterm_saves_and_a_second_process_is_refused(tmp_path):
     assert Folder(tmp_path / "my run").checkpoint.exists()
 
 
-def test_a_plugged_in_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
+def test_an_external_run_keeps_its_replay_and_holds_its_schedules(tmp_path):
     run = marl.resume(
         train(tmp_path, lambda: toys.Quiz(3), epsilon=[[0, 1], [1, 0.5]]), 800, quiet=True
     )

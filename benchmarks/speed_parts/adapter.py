@@ -1,4 +1,4 @@
-"""What the loop costs a plugged-in environment."""
+"""What the loop costs an external environment."""
 
 from collections.abc import Iterator
 from itertools import cycle

@@ -36,11 +36,11 @@ class RunError(RuntimeError):
 
 
 class EnvError(RunError):
-    """A plugged-in environment raised an error, or broke the rules of its interface."""
+    """An external environment raised an error, or broke the rules of its interface."""
 
 
 class EnvWarning(UserWarning):
-    """A plugged-in environment can be trained, but something that it gives is lost or odd."""
+    """An external environment can be trained, but something that it gives is lost or odd."""
 
 
 class RunWarning(UserWarning):
