@@ -51,7 +51,7 @@ class SAC(OffPolicyLearner):
             Critic(actor, self.others.company, "options") for _ in range(2)
         )
         self.target_encoder = self.make_target(actor.encoder)
-        self.target_critics = self.make_target(self.critics)
+        self.target_critics: Any = self.make_target(self.critics)
         self.actor_optimizer = self.make_optimizer(*actor.actor_modules())
         self.critic_optimizer = self.make_optimizer(actor.encoder, self.critics)
         # One temperature for the discrete choices, and one for the continuous values.

@@ -85,7 +85,7 @@ def check_name(key: str, kinds: Kinds, algos: Mapping[str, str], must_apply: boo
 def without_effect(s: Mapping[str, Any], facts: Facts) -> dict[str, str]:
     """Those of the run's and a learner's settings `s` that change nothing, with what each needs."""
     remembers = s.get("rnn") or s.get("legacy_lstm") or ":" in s.get("network", "")
-    needs = [
+    needs: list[tuple[Any, ...]] = [
         (facts.discrete_actions, "discrete actions", "epsilon", "gumbel", "greedy"),
         (facts.continuous_actions, "continuous actions", "noise", "ou_theta", "target_noise"),
         (remembers, "rnn=gru", "window", "burn_in"),

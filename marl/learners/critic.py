@@ -7,7 +7,7 @@ and keep the context as it is.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,7 @@ class PooledContext(nn.Module):
     def __init__(self, sharing: Sharing, shapes: Shapes, hidden: int) -> None:
         super().__init__()
         size = max(hidden // 2, 1)
-        self.embeddings = nn.ModuleList(Linear(1, width, size) for _, width in shapes)
+        self.embeddings: Any = nn.ModuleList(Linear(1, width, size) for _, width in shapes)
         self.out = Linear(sharing.stack, len(shapes) * size, hidden)
 
     def forward(self, groups: Sequence[Tensor]) -> Tensor:
