@@ -29,7 +29,7 @@ for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":
 requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(2, 1)
-sys.path[:], *arguments = pickle.load(requests)
+sys.path[:], *arguments = pickle.loads(pickle.load(requests))
 from marl._utils.processes import Channel, _serve
 _serve(Channel(requests, answers), *arguments)
 """
@@ -45,7 +45,7 @@ class Channel:
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self.closed = threading.Event()  # set once the other end has gone
-        self._outgoing, self._inbox = outgoing, SimpleQueue[Any]()
+        self._outgoing, self._inbox = outgoing, SimpleQueue[bytes]()
         threading.Thread(target=self._listen, args=(incoming,), daemon=True).start()
 
     @property
@@ -55,7 +55,9 @@ class Channel:
 
     def send(self, message: Any) -> None:
         """If the other end has gone, it is `receive` that says so."""
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        # Wrapped as bytes, so that `receive` unpickles it. That may import modules, which is not
+        # safe in the listening thread while this one imports too.
+        data = pickle.dumps(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
         with suppress(OSError):
             self._outgoing.write(data)
             self._outgoing.flush()
@@ -64,7 +66,7 @@ class Channel:
         """The next message. Raises EOFError if none will come."""
         while not (self.closed.is_set() and self._inbox.empty()):
             with suppress(Empty):  # on Windows, Ctrl-C cannot interrupt an endless wait
-                return self._inbox.get(timeout=0.1)
+                return pickle.loads(self._inbox.get(timeout=0.1))
         raise EOFError
 
     def _listen(self, incoming: IO[bytes]) -> None:
