@@ -68,9 +68,15 @@ FORMAT_2 = {
     "masac": ("marl/spread-v0", "masac", SMOOTH, {"optimizer": "adam"}),
     "exact": ("marl/adversary-v0", "maddpg", SHORT, {"optimizer": "adam", "prioritized": True}),
 }
+FORMAT_3 = {
+    "league": ("marl/push-v0", "maddpg", SHORT, {"pool_size": 2, "league": ["scripted"]}),
+    "seat": ("marl/spread-v0", {"agent_0": "scripted", "*": "masac"}, SMOOTH, {}),
+    "happo": ("marl/kitchen-v0", "happo", SHORT, ROLLOUTS),
+    "pqn": ("marl/battle-v0", "pqn", {"map": "3m"}, ROLLOUTS),
+}
 RUNS = {
     f"format-{n}/{name}": run
-    for n, runs in ((1, FORMAT_1), (2, FORMAT_2))
+    for n, runs in ((1, FORMAT_1), (2, FORMAT_2), (3, FORMAT_3))
     for name, run in runs.items()
 }
 NAMES = ["format-1/tag", "format-1/settlers", *RUNS]
@@ -112,7 +118,10 @@ def actions(name):
 
 def write(name):
     (target, algo, arguments, settings), out = RUNS[name], FIXTURES / name
-    fields = find(algo).Settings.model_fields | RunSettings.model_fields
+    fields = (
+        find(algo["*"] if isinstance(algo, dict) else algo).Settings.model_fields
+        | RunSettings.model_fields
+    )
     settings = {key: value for key, value in SMALL.items() if key in fields} | settings
     marl.train(target, algo, arguments, settings, 0, 80, None, out, encoder=code(name)["encoder"])
     for needless in ("curves.png", ".lock"):

@@ -156,7 +156,7 @@ class Stated(toys.Quiz):
 
 SPREAD, TAG = "marl/spread-v0", "marl/tag-v0"
 WITH_ENCODER = [algo for algo in ALGORITHMS if algo != "afterstate"]
-WITH_ACTOR = [algo for algo in WITH_ENCODER if algo not in ("dqn", "vdn", "qmix")]
+WITH_ACTOR = [algo for algo in WITH_ENCODER if algo not in ("dqn", "vdn", "qmix", "pqn")]
 FAMILIES = ["matd3", "mappo", "masac", "qmix", "dqn"]
 EXAMPLES = Path(__file__).parents[1] / "scenarios" / "examples"
 

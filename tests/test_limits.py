@@ -43,7 +43,7 @@ CASES = {
     "train spread --set replay_size=200000000": "GB",
     "train spread --set hidden=[8192,8192,8192,8192,8192]": "GB",
     "train spread --set batch_size=65536 --set frame_stack=64": "GB",
-    "train large.json": "1 MiB",
+    "train large.json": "16 MiB",
     "train deep.json": "nested deeper",
     "eval marl/spread-v0 --episodes 1000001": "1,000,000",
     "watch marl/spread-v0 --video long.mp4 --frames 100001": "100,000",

@@ -19,8 +19,9 @@ from marl.networks.cnn import CNN
 from marl.networks.distribution import Distribution
 from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing
+from marl.networks.legacy import WindowLSTM
 from marl.networks.normaliser import Normaliser
-from marl.networks.recurrent import GRU, WindowLSTM
+from marl.networks.recurrent import GRU
 from marl.policies.q_network import dueling
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Inputs

@@ -164,7 +164,7 @@ def test_sigterm_to_every_process_at_once_saves(tmp_path, words):
             children = process.children(recursive=True)
             for each in (*children, process):
                 each.terminate()
-        assert "Stopped" in process.stdout.read()
+        assert "to continue" in process.stdout.read().lower()
     assert process.returncode == 128 + signal.SIGTERM
     assert children and not any(child.is_running() for child in children)
     assert saved_steps(begun[0].parent) > 0

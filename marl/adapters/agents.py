@@ -19,6 +19,7 @@ from marl_envs.catalog import CATALOG
 from marl_envs.entities import parse_layout
 
 SEARCHED_STEPS = 2000  # for agents, where they are not listed
+MOST_ACTIONS = 100_000  # each is an output of a network
 SEAT = "#"  # marks the names, like car#0, which ids that are made at run time take in turn
 Api = Literal["copies", "joint", "vector", "vmas", "batch"]
 
@@ -94,7 +95,13 @@ def agent_spec_for(
     except ValueError as error:
         raise MarlError(str(error)) from None
     for group in groups:
-        ObservationCodec(group.observation_space), ActionCodec(group.action_space)  # or refuse
+        ObservationCodec(group.observation_space)  # or refuse
+        codec = ActionCodec(group.action_space)
+        if (outputs := codec.discrete + codec.continuous) > MOST_ACTIONS:
+            raise UnsupportedSpace(
+                f"{group.name!r} has {outputs:,} actions, and a network can have {MOST_ACTIONS:,} "
+                "outputs: split the action into parts, as a MultiDiscrete space does"
+            )
     try:
         groups = _with_layouts(groups, metadata.get("entities"), names)
     except EnvError as error:

@@ -109,6 +109,8 @@ class EnvSpec:
     def _factory(self) -> Factory:
         _run_script(self.script)
         if code := user_code.split(self.name):
+            if code[0].startswith("pettingzoo.mpe"):
+                raise outdated(code[0])
             factory: Factory = user_code.load_object(*code)
             return factory
         if self.name.startswith("mpe/"):
@@ -165,7 +167,7 @@ def _not_installed(error: MarlError) -> MarlError:
     module = str(error.key)
     if (package := module.partition(".")[0]) in EXTRAS and not importlib.util.find_spec(package):
         return missing_extra(module, EXTRAS[package])
-    return outdated(module) if module.startswith(("pettingzoo.mpe", "mpe2.")) else error
+    return outdated(module) if module.startswith("mpe2.") else error
 
 
 def _made_to_draw(factory: Factory, args: Mapping[str, Any]) -> Any:

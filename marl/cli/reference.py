@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from typer.core import TyperCommand
 
 from marl.algorithms import classes
-from marl.config.sizes import Sizes
 from marl.settings.base import Settings
 
 LIMITS = {"ge": "≥", "gt": ">", "le": "≤"}
@@ -26,6 +25,7 @@ class Entry(NamedTuple):
 
 def kinds() -> list[type[Settings]]:
     """Every built-in group of settings that has a heading, with each one's bases before it."""
+
     found = dict.fromkeys(base for leaf in _leaves() for base in reversed(leaf.__mro__))
     return [kind for kind in found if issubclass(kind, Settings) and kind.__doc__]
 

@@ -12,7 +12,6 @@ from marl.settings.learners import LearnerSettings, OffPolicySettings, OnPolicyS
 from marl.settings.run import RunSettings
 from marl_envs.machine import check_memory
 
-MOST_ACTIONS = 100_000  # each is an output of a network
 BYTES_PER_ACTIVATION, BYTES_PER_WEIGHT = 16, 40  # with gradients, targets and an optimiser's state
 
 
@@ -24,11 +23,7 @@ def check_memory_needs(
         f"num_envs={run.num_envs:,}": run.num_envs * load.facts.joint_size * BYTES_PER_ACTIVATION,
     }
     for name, (s, facts) in learners.items():
-        if (outputs := facts.discrete_actions + facts.continuous_actions) > MOST_ACTIONS:
-            raise MarlError(
-                f"{name!r} has {outputs:,} actions, and a network can have {MOST_ACTIONS:,} "
-                "outputs: split the action into parts, as a MultiDiscrete space does"
-            )
+        outputs = facts.discrete_actions + facts.continuous_actions
         values = dict(s)
         activations = facts.joint_size + (sum(s.hidden) + outputs) * facts.agents
         row = values.get("frame_stack", 1) * activations * BYTES_PER_ACTIVATION

@@ -46,7 +46,7 @@ class Head:
             return output
 
         def draw(out: Tensor) -> None:
-            np.log(-np.log(rng.random(out.shape, np.float32) + 1e-20), out=out.numpy())
+            np.log(rng.standard_exponential(out.shape, np.float32) + 1e-20, out=out.numpy())
 
         logs = torch.empty(*output.shape[:-1], self.options, dtype=torch.float32)
         on_host(draw, writes=[logs])

@@ -7,9 +7,13 @@ from typing import Any
 
 from marl._utils.errors import MarlError
 
+MOST_BYTES = 1 << 24
+
 
 def read_json(path: Path) -> Any:
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise OSError(0, "it is larger than the limit of 16 MiB")
         return parse_json(path.read_bytes())
     except OSError as error:
         raise MarlError(f"cannot read {path}: {error.strerror}") from None

@@ -79,7 +79,8 @@ def _constant_sum(result: Mapping[str, Any]) -> bool:
 
     spans = result["intervals"]
     among_themselves = "win_rate" not in result and not varies(spans["mean_return"])
-    return among_themselves and any(map(varies, spans["returns"].values()))
+    cancel = not result["mean_return"] and any(result["returns"].values())  # in a repeated game
+    return among_themselves and (cancel or any(map(varies, spans["returns"].values())))
 
 
 class _Console(Console):

@@ -70,7 +70,7 @@ def test_only_the_same_request_is_reused(bid, tmp_path):
     )
 
     def folder(target=script, method="a", **changes):
-        study = compare(target, methods={method: None}, out=out, **QUICK | changes)
+        study = compare(target, methods={method: {"algo": "dqn"}}, out=out, **QUICK | changes)
         (run,) = read_study(out).runs  # those that left the grid are not in it
         assert run.scores and not study.failed
         return out / run.folder
@@ -88,9 +88,9 @@ def test_only_the_same_request_is_reused(bid, tmp_path):
 
 
 def test_a_run_that_was_extended_by_hand_is_set_aside(bid, tmp_path):
-    run = tmp_path / compare(bid, out=tmp_path, **QUICK).runs[0].folder
+    run = tmp_path / compare(bid, "dqn", out=tmp_path, **QUICK).runs[0].folder
     marl.resume(run, steps=80, quiet=True)
-    compare(bid, out=tmp_path, keep_checkpoints=False, **QUICK)
+    compare(bid, "dqn", out=tmp_path, keep_checkpoints=False, **QUICK)
     configs = sorted(tmp_path.glob("runs/*/config.json"))
     assert [json.loads(path.read_text())["steps"] for path in configs] == [40, 80]
     assert not list(run.glob("checkpoint*"))
@@ -161,9 +161,9 @@ def test_a_sweep_is_every_combination():
 
 
 def test_an_upgrade_trains_again_and_keeps_the_old_runs(bid, tmp_path, monkeypatch):
-    (old,) = compare(bid, out=tmp_path, **QUICK).runs
+    (old,) = compare(bid, "dqn", out=tmp_path, **QUICK).runs
     monkeypatch.setattr("marl.studies.layout._versions", lambda: ["later"])
-    (new,) = compare(bid, out=tmp_path, **QUICK).runs
+    (new,) = compare(bid, "dqn", out=tmp_path, **QUICK).runs
     assert new.scores and new.folder != old.folder and (tmp_path / old.folder).exists()
 
 

@@ -6,6 +6,7 @@ more. Each find gets a guard. Anything that cannot be guarded refuses the record
 """
 
 import dis
+import gc
 import inspect
 import sys
 from collections import deque
@@ -79,12 +80,15 @@ class Watch:
 
     @contextmanager
     def tracing(self, on: bool = True) -> Iterator[None]:
-        before = sys.gettrace()
+        before, collecting = sys.gettrace(), gc.isenabled()
+        gc.disable()  # or other code's finalisers and callbacks would pass for the function's own
         sys.settrace(self._trace if on else None)
         try:
             yield
         finally:
             sys.settrace(before)
+            if collecting:
+                gc.enable()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
