@@ -48,6 +48,8 @@ def entries(kind: type[Settings]) -> Iterator[Entry]:
 
 
 def _leaves() -> list[type[Settings]]:
+    from marl.config.sizes import Sizes  # which imports torch
+
     return [Sizes, *(kind.Settings for kind in classes().values())]
 
 
