@@ -84,7 +84,10 @@ def test_only_the_same_request_is_reused(bid, tmp_path):
     inherited = marl.Scenario(bid, env_args={"table": str(table)}, settings={"gamma": 0.5})
     others = [folder(inherited), folder(steps=44), folder(first_seed=7)]
     table.write_text("2")
-    assert len({first, *others, folder()}) == 5 == len(list(out.glob("runs/*")))
+    assert len({first, *others}) == 4 and folder() == first
+    (old,) = set(out.glob("runs/*")) - {first, *others}  # it is trained again, and the old is kept
+    files = written(out)
+    assert files[old / "last.safetensors"] == trained != files[first / "last.safetensors"]
 
 
 def test_a_run_that_was_extended_by_hand_is_set_aside(bid, tmp_path):
