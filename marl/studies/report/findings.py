@@ -58,7 +58,8 @@ class Findings:
         if self.trained:
             self._play([method for method in ranking if method in self.trained], clips)
         self.curves = self._curves() if self.trained else []
-        self.measures = [self._measure(side) for side in self.sides or [None] if runs]
+        sides: list[Side | None] = [*self.sides] if self.sides else [None]
+        self.measures = [self._measure(side) for side in sides if runs]
 
     def _play(self, ranking: list[str], clips: bool) -> None:
         task, first = self.task, next(iter(self.trained.values()))[0]
@@ -187,7 +188,7 @@ def _bands(
 
     def curve(rows: list[Row]) -> list[tuple[float, float]]:
         values = ([row[column] for column in columns if column in row] for row in rows)
-        return [(row[clock], np.mean(y)) for row, y in zip(rows, values, strict=True) if y]
+        return [(row[clock], sum(y) / len(y)) for row, y in zip(rows, values, strict=True) if y]
 
     curves = {m: [np.array(c).T for c in map(curve, runs) if c] for m, runs in metrics.items()}
     return {method: band([(x, y) for x, y in own]) for method, own in curves.items() if own}
