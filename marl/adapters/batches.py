@@ -136,8 +136,8 @@ def _survey(env_spec: EnvSpec) -> Survey:
     agent_spec = replace(
         agent_spec,
         teams=facts.teams,
-        teams_untested=facts.teams_untested,
-        hidden_limit=facts.hidden_limit or 0,
+        teams_untested=not (facts.paid or agent_spec.teams_declared) and len(facts.teams[0]) > 1,
+        hidden_limit=facts.hidden_limit,
         info=tuple(facts.info),
     )
     return Survey(agent_spec, facts, totals)

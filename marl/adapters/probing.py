@@ -1,4 +1,4 @@
-"""Sizes an environment up by playing it at random."""
+"""Measures an environment by playing it at random."""
 
 import hashlib
 import time
@@ -56,15 +56,12 @@ class Probe:
     episode_steps: float | None  # None if no episode ended
     longest_episode: int | None  # None if it seems never to end
     time_limited: bool  # every episode was truncated, or some met a hidden limit
-    hidden_limit: int | None  # the step at which a time limit is reported as a termination
+    hidden_limit: int  # if not 0, the step at which a time limit is reported as a termination
     reward_sizes: dict[str, float]  # by group: the root mean square of those that are not zero
     reward_density: float  # the fraction of steps whose rewards are not the commonest ones
     paid: bool  # some reward was not zero
     teams: Teams
-    teams_untested: bool  # they are one team only because every reward was 0
     rivals: bool  # the teams were declared, or some agents' rewards move against each other
-    zero_sum: bool  # of two agents, at every step
-    masked: list[str]  # the groups that had an illegal action
     stats: list[str]  # the names that were reported
     info: list[str]  # the names of the numbers in it
     afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
@@ -82,8 +79,63 @@ class Probe:
 @dataclass
 class _Episode:
     rewards: list[Array] = field(default_factory=list)
-    seen: list[Array] = field(default_factory=list)
+    seen: list[Array] = field(default_factory=list)  # a few agents' observations, without images
     truncated: bool = False
+
+
+class _Trace:
+    """What random play has shown so far in a batch of one world. The last episode is unfinished."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.play = batch, RandomPlay(batch)
+        self.codecs = {g.name: ObservationCodec(g.observation_space) for g in batch.groups}
+        self.episodes, self.rewards, self.seconds = [_Episode()], list[Array](), list[float]()
+        self.turns: list[tuple[bytes, bytes, bytes]] = []  # a position, a move, the next position
+        self.features, self.moves = dict[str, int](), Counter[str]()  # of afterstates, by group
+        self.changes = np.zeros(len(batch.agents))  # in each agent's reward
+        batch.reset(0)
+
+    def shows_limit(self) -> bool:
+        """Whether enough episodes have ended to tell if they meet a time limit."""
+        lengths = [len(episode.rewards) for episode in self.episodes[:-1]]
+        repeats = lengths.count(max(lengths, default=0))
+        enough = len(lengths) >= LIMIT_EPISODES and not 1 < repeats < LIMIT_EPISODES
+        return enough or bool(self.batch.now.truncated.any())
+
+    def shows_teams(self) -> bool:
+        batch, steps = self.batch, len(self.rewards)
+        if self.changes.min() >= ENOUGH_CHANGES:
+            return steps >= TEAM_STEPS[0] or not np.ptp(self.rewards, axis=1).any()
+        values = sum(group.size * self.codecs[group.name].size for group in batch.groups)
+        spent = steps >= np.clip(MOST_VALUES // max(values, 1), *TEAM_STEPS)
+        # Random players seldom finish a game such as chess.
+        return bool(spent and (self.changes.any() or not batch.turn_based))
+
+    def step(self) -> None:
+        batch, episode, actions = self.batch, self.episodes[-1], self.play()
+        for name, rows in batch.now.afterstates.items():
+            self.features[name] = rows.shape[1]
+            self.moves[name] += len(rows)
+        resetting = batch.now.done[0]
+        before = (_position(batch), _move(batch, actions)) if batch.turn_based else None
+        start = time.perf_counter()
+        step = batch.step(actions)
+        self.seconds.append(time.perf_counter() - start)
+        if resetting and not step.failed[0]:
+            return
+        if before:
+            self.turns.append((*before, _position(batch)))
+        self.changes += step.rewards[0] != (self.rewards[-1] if self.rewards else 0)
+        self.rewards.append(step.rewards[0].astype(float))
+        episode.rewards.append(self.rewards[-1])
+        if not batch.turn_based:
+            wide = [(c.widen(step.observations[g][0, :WATCHED]), c) for g, c in self.codecs.items()]
+            episode.seen.append(np.hstack([x[:, c.pixels :].ravel() for x, c in wide]))
+        if step.failed[0]:
+            self.episodes[-1] = _Episode()
+        elif step.done[0]:
+            episode.truncated = bool(step.truncated.any())
+            self.episodes.append(_Episode())
 
 
 def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> Probe:
@@ -91,86 +143,42 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
 
     `cooperative` says that the environment's API is meant for one team.
     """
-    play, step, started = RandomPlay(batch), batch.reset(0), time.perf_counter()
-    codecs = {group.name: ObservationCodec(group.observation_space) for group in batch.groups}
-    values = sum(group.size * codecs[group.name].size for group in batch.groups)
-    team_steps = np.clip(MOST_VALUES // max(values, 1), *TEAM_STEPS)
+    trace, started = _Trace(batch), time.perf_counter()
     find_teams = not batch.teams_declared and len(batch.agents) > 1
     find_limit = find_limit and not batch.turn_based
-    turns = list[tuple[bytes, bytes, bytes]]()
-    episodes, rewards, times, masked = [_Episode()], list[Array](), [], set[str]()
-    features, moves = dict[str, int](), dict.fromkeys(codecs, 0)
-    changes, alike = np.zeros(len(batch.agents)), True
-
-    def knows_enough() -> bool:
-        if len(rewards) < FEWEST_STEPS or not step.done[0]:
-            return False
-        if find_limit and not step.truncated.any():
-            lengths = [len(episode.rewards) for episode in episodes[:-1]]
-            if len(lengths) < LIMIT_EPISODES or 1 < lengths.count(max(lengths)) < LIMIT_EPISODES:
-                return False
-        if not find_teams or changes.min() >= ENOUGH_CHANGES:
-            return not find_teams or alike or len(rewards) >= TEAM_STEPS[0]
-        # Random players seldom finish a game such as chess.
-        return bool(len(rewards) >= team_steps and (changes.any() or not batch.turn_based))
-
     try:
-        while len(rewards) < PROBE_STEPS and not knows_enough():
-            for name, rows in step.afterstates.items():
-                features[name], moves[name] = rows.shape[1], moves[name] + len(rows)
-            for g in batch.groups:
-                if g.name in step.masks and not step.masks[g.name][step.acting[:, g.slots]].all():
-                    masked.add(g.name)
-            counts = not step.done[0] or step.failed[0]  # the call that only resets is no step
-            actions = play()
-            before = (_position(batch), _move(batch, actions)) if batch.turn_based else None
-            start = time.perf_counter()
-            step = batch.step(actions)
-            times.append(time.perf_counter() - start)
-            if not counts:
+        while len(trace.rewards) < PROBE_STEPS:
+            trace.step()
+            if len(trace.rewards) < FEWEST_STEPS or not batch.now.done[0]:
                 continue
-            turns += [(*before, _position(batch))] if before else []
-            rewards.append(paid := step.rewards[0].astype(float))
-            changes += paid != (rewards[-2] if len(rewards) > 1 else 0)
-            alike = alike and not np.ptp(paid)
-            episodes[-1].rewards.append(paid)
-            if find_limit:
-                wide = ((c.widen(step.observations[g][0, :WATCHED]), c) for g, c in codecs.items())
-                episodes[-1].seen.append(np.hstack([x[:, c.pixels :].ravel() for x, c in wide]))
-            if step.failed[0]:
-                episodes[-1] = _Episode()
-            elif step.done[0]:
-                episodes[-1].truncated = bool(step.truncated.any())
-                episodes.append(_Episode())
+            if (not find_limit or trace.shows_limit()) and (not find_teams or trace.shows_teams()):
+                break
     except EnvError:
-        if len(rewards) < FEWEST_STEPS:  # a rarer error is left for the run, which can be saved
+        if len(trace.rewards) < FEWEST_STEPS:  # a rarer error is left for the run, which can save
             raise
 
-    every, ended = np.array(rewards), episodes[:-1]
-    lengths = [len(episode.rewards) for episode in ended]
+    rewards, steps, ended = np.array(trace.rewards), len(trace.rewards), trace.episodes[:-1]
     teams, rivals = [list(team) for team in batch.teams], len(batch.teams) > 1
-    by_episode = [np.reshape(episode.rewards, (-1, every.shape[1])) for episode in episodes]
     if find_teams:
+        by_episode = [np.reshape(e.rewards, (-1, len(batch.agents))) for e in trace.episodes]
         teams, rivals = inferred_teams(by_episode, batch, cooperative)
-    limit = _hidden_limit(episodes) if find_limit else None
+    limit = _hidden_limit(trace.episodes) if find_limit else 0
+    lengths = [len(episode.rewards) for episode in ended]
     return Probe(
-        episode_steps=len(rewards) / len(ended) if ended else None,
-        longest_episode=max(lengths) if ended else _follow(play, len(rewards), started),
+        episode_steps=steps / len(ended) if ended else None,
+        longest_episode=max(lengths) if ended else _follow(trace.play, steps, started),
         time_limited=bool(limit) or all(episode.truncated for episode in ended),
         hidden_limit=limit,
-        reward_sizes={group.name: _size(every[:, group.slots]) for group in batch.groups},
-        reward_density=1 - max(Counter(map(bytes, every + 0.0)).values()) / len(every),
-        paid=bool(every.any()),
+        reward_sizes={group.name: _size(rewards[:, group.slots]) for group in batch.groups},
+        reward_density=1 - max(Counter(map(bytes, rewards + 0.0)).values()) / steps,
+        paid=bool(rewards.any()),
         teams=teams,
-        teams_untested=find_teams and not every.any(),
         rivals=rivals,
-        perfect_information=_all_is_seen(turns),
-        zero_sum=every.shape[1] == 2 and bool(every.any() and not every.sum(1).any()),
-        masked=sorted(masked),
-        stats=list(step.stats),
-        info=list(step.info),
-        afterstates={name: (width, moves[name] / len(every)) for name, width in features.items()},
-        seconds_per_step=float(np.median(times)),
+        perfect_information=_all_is_seen(trace.turns),
+        stats=list(batch.now.stats),
+        info=list(batch.now.info),
+        afterstates={g: (width, trace.moves[g] / steps) for g, width in trace.features.items()},
+        seconds_per_step=float(np.median(trace.seconds)),
     )
 
 
@@ -215,21 +223,21 @@ def _trials(batch: Batch, size: float) -> Array:
     return returns
 
 
-def _hidden_limit(episodes: Sequence[_Episode]) -> int | None:
+def _hidden_limit(episodes: Sequence[_Episode]) -> int:
     """The step at which the longest episodes were terminated, if nothing foretold that."""
     longest = max(len(episode.rewards) for episode in episodes)
     full = [e for e in episodes[:-1] if len(e.rewards) == longest and not e.truncated]
     if len(full) < max(LIMIT_EPISODES, len(episodes) / 4) or longest < SHORTEST_LIMIT:
-        return None
+        return 0
     paid = np.array([episode.rewards for episode in full])
     if not np.ptp(paid[:, :-1]) and np.ptp(paid):  # the ending is what pays
-        return None
+        return 0
     # An ending that agents can see coming is a real one. It shows values never seen earlier.
     shown = np.concatenate([np.array([episode.seen for episode in full]), paid], axis=2)
     low, high, ending = shown[:, :-2].min((0, 1)), shown[:, :-2].max((0, 1)), shown[:, -2:]
     new = ((ending < low) | (ending > high)).any(1)  # [episode, column]
     foretold = max(new.mean(0).max(), new[:, low == high].any(1).mean()) > 0.5
-    return None if foretold else longest
+    return 0 if foretold else longest
 
 
 def _position(batch: Batch) -> bytes:

@@ -110,7 +110,7 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
     algos, run = plan.config.algo, plan.run
     worlds, workers = KERNEL_WORLDS if env_spec.built_in else run.num_envs, run.workers
     with open_batch(env_spec, worlds, workers) as batch:
-        steps, seconds, paid = _play(batch)
+        steps, seconds, paid, masked = _play(batch)
     if not (paid or probe.paid):
         problems.append(
             f"every reward was 0 in {steps:,} steps of random play, so there may be nothing to "
@@ -121,7 +121,7 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
             "agents": group.agents,
             "observation_space": one_line(group.observation_space, 300),
             "action_space": one_line(group.action_space, 300),
-            "masked": group.name in probe.masked,
+            "masked": group.name in masked,
             "algo": algos[group.name] if isinstance(algos, dict) else algos,
         }
         for group in one.groups
@@ -138,9 +138,9 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
     }
 
 
-def _play(batch: Batch) -> tuple[int, float, bool]:
-    """The steps, their time without that of drawing their actions, and whether any paid."""
-    play, steps, seconds, paid = RandomPlay(batch), 0, 0.0, False
+def _play(batch: Batch) -> tuple[int, float, bool, set[str]]:
+    """The steps, their time, whether any paid, and the groups that had an illegal action."""
+    play, steps, seconds, paid, masked = RandomPlay(batch), 0, 0.0, False, set[str]()
     batch.reset(0)
     deadline = time.perf_counter() + TIMED_SECONDS
     while not steps or time.perf_counter() < deadline:
@@ -149,7 +149,8 @@ def _play(batch: Batch) -> tuple[int, float, bool]:
         step = batch.step(actions)
         seconds += time.perf_counter() - start
         paid = paid or bool(step.rewards.any())
-    return steps, seconds, paid
+        masked |= {name for name, masks in step.masks.items() if not masks.all()}
+    return steps, seconds, paid, masked
 
 
 def _unseeded(env_spec: EnvSpec) -> list[str]:

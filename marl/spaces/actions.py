@@ -32,6 +32,13 @@ class _Part(NamedTuple):
             found = np.minimum(np.maximum(found, space.low.ravel()), space.high.ravel())
         return found.astype(space.dtype).reshape(*rows.shape[:-1], *space.shape or ())
 
+    def each(self, rows: Array) -> list[Any]:
+        """The same for each row, with a plain int where the space is a usual Discrete."""
+        values = self.values(rows)
+        if isinstance(self.space, spaces.Discrete):
+            return list(values.tolist() if values.dtype == np.int64 else values)
+        return list(values if self.space.shape else map(np.array, values))
+
 
 class ActionCodec:
     """Learners keep continuous values in *unit* form, in [-1, 1]; a batch takes real ones.
@@ -104,15 +111,9 @@ class ActionCodec:
 
     def decode_all(self, rows: Array) -> Sequence[Any]:
         """One for each of `rows`, at little more than the cost of one."""
-        parts: dict[Path, Any] = {}
-        for part in self.parts:
-            path, leaf, value = part.path, part.space, part.values(rows)
-            if isinstance(leaf, spaces.Discrete):
-                parts[path] = value.tolist() if leaf.dtype == np.int64 else list(value)
-            else:
-                parts[path] = list(value) if leaf.shape else [np.array(x) for x in value]
+        parts = {part.path: part.each(rows) for part in self.parts}
         if () in parts:
-            return list(parts[()])
+            return parts[()]
         each = zip(*parts.values(), strict=True)
         return [assemble(self.space, dict(zip(parts, row, strict=True))) for row in each]
 
@@ -150,15 +151,18 @@ class ActionCodec:
         self, rng: np.random.Generator, shape: tuple[int, ...], masks: Array | None
     ) -> Array:
         """Uniformly random legal actions `[*shape, size]`, in unit form."""
-        unit, counts = rng.random((*shape, self.size), np.float32), np.array(self.branches, int)
-        picks, values = unit[..., : len(counts)], unit[..., len(counts) :]
-        if masks is None or masks.all():
-            picks[...] = np.minimum(picks * counts, counts - 1).astype(int)
-        else:
-            from marl.spaces.legal import pick_legal  # Numba loads slowly, so only now
-
-            pick_legal(masks.reshape(-1, self.discrete), counts, unit.reshape(-1, self.size))
+        unit = rng.random((*shape, self.size), np.float32)
+        picks, values = unit[..., : len(self.branches)], unit[..., len(self.branches) :]
         values[...] = 2 * values - 1
+        if masks is None or masks.all():
+            picks[...] = (picks * np.array(self.branches)).astype(int)
+            return unit
+        # With all masks in one row, each branch owns a run of the legal positions.
+        legal = np.append(np.flatnonzero(masks), 0)
+        firsts = np.arange(0, masks.size, self.discrete).reshape(*shape, 1) + self.firsts
+        start, stop = legal[:-1].searchsorted([firsts, firsts + self.branches])
+        drawn = legal[start + (picks * (stop - start)).astype(int)]
+        picks[...] = np.where(stop > start, drawn - firsts, 0)
         return unit
 
 
