@@ -18,11 +18,8 @@ import numpy as np
 from speed_parts.results import cpu_model
 
 import marl
-from marl._utils.runtime import torch_threads
-from marl.adapters.batches import open_batch
-from marl.evaluation.episodes import play
+from marl.evaluation.arena import Arena
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.scores import worlds_for
 from marl.policies.lineup import Lineup
 from marl.storage.folder import Folder
 from marl_envs.batch import Batch
@@ -206,11 +203,9 @@ def measure(row: Row) -> dict[str, Any]:
     loaded = LoadedRun.open(folder.path, env_args=row.env_args)
     if row.against:
         loaded.meet([row.against])
-    with open_batch(loaded.env_spec, 1) as one:
-        lineup = _lineup(one, loaded, row)
-        worlds = worlds_for(one, row.episodes, len(lineup.turns))
-    with open_batch(loaded.env_spec, worlds) as batch, torch_threads(1):
-        played = play(loaded.player_factory(batch), lineup, row.episodes, SEED, loaded.limit)
+    with Arena(loaded.env_spec, loaded.limit, row.episodes, loaded.folder) as arena:
+        one = arena.batch
+        played = arena.play(_lineup(one, loaded, row), SEED)
     means = played.means()
     returns = {f"return/{g.name}": float(played.returns[:, g.slots].mean()) for g in one.groups}
     figures = ({"win_rate": means["win_rate"]} if row.against else returns) | means["stats"]

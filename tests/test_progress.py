@@ -7,7 +7,7 @@ import pytest
 
 import marl
 import toys
-from marl.evaluation.results import Episodes
+from marl.evaluation.episodes import Episodes
 from marl.policies.lineup import Lineup
 from marl.storage.archive import load_tree
 from marl.training import strength

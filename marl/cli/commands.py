@@ -87,7 +87,9 @@ def evaluate(
                 "--ratings plays everyone against everyone: leave out --against and --with"
             )
         with chatter_to_stderr(), trusting(trust):
-            result = rate(runs, episodes, seed, which, env, o.pairs(env_args), greedy)
+            result = rate(
+                runs, episodes, seed, greedy, which=which, env=env, env_args=o.pairs(env_args)
+            )
         return show(result, describe_ratings(result), as_json)
     if len(runs) > 1:
         raise MarlError("give one run, or add --ratings to rate several")

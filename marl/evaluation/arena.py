@@ -1,8 +1,9 @@
-"""Plays saved policies, the bot and random play against each other."""
+"""Scores lineups of runs, bots and random play in one environment."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from math import isfinite, lcm
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ from pydantic import BaseModel
 from marl._utils.runtime import torch_threads
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
-from marl.evaluation.episodes import play, seed_for
+from marl.evaluation.episodes import Episodes, play, seed_for
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.results import Episodes
-from marl.evaluation.scores import worlds_for
 from marl.policies.factory import PlayerFactory, is_run
 from marl.policies.lineup import Lineup, Source, trained_seats
 from marl.policies.saved import SavedPolicy
+from marl.storage.folder import Folder
 from marl_envs.batch import Batch
 
+MOST_WORLDS, MOST_SEPARATE_WORLDS = 512, 4  # the latter where each is stepped by itself
 Scores = dict[str, float]
 
 
@@ -44,42 +45,58 @@ def sides_of(batch: Batch) -> list[Side]:
     ]
 
 
-class Arena:
-    def __init__(self, batch: Batch, limit: int | None, episodes: int) -> None:
-        self.batch, self.limit, self.episodes = batch, limit, episodes
-        self.factory, self.sides = PlayerFactory(batch), sides_of(batch)
+def worlds_for(batch: Batch, episodes: int, turns: int) -> int:
+    """Enough worlds like `batch`'s to play quickly, and the same number for each of `turns`."""
+    most = MOST_WORLDS if batch.vectorized else MOST_SEPARATE_WORLDS
+    return min(episodes, max(min(episodes, most) // turns, 1) * turns)
+
+
+class Arena(ExitStack):
+    """Its `batch` only describes the agents. Each lineup plays in as many worlds as suit it."""
+
+    def __init__(
+        self, env_spec: EnvSpec, limit: int | None, episodes: int, folder: Folder | None = None
+    ) -> None:
+        super().__init__()
+        self.limit, self.episodes = limit, episodes
+        with open_batch(env_spec, 1) as self.batch:
+            self.factory, self.sides = PlayerFactory(self.batch, folder), sides_of(self.batch)
+        self._open = cache(lambda worlds: self.enter_context(open_batch(env_spec, worlds)))
+        self.enter_context(torch_threads(1))
 
     def enter(self, loaded: LoadedRun) -> SavedPolicy:
         """A run's policy, with its own copies of the runs that play its fixed groups."""
         for name in filter(is_run, loaded.snapshot.fixed.values()):
-            self.factory.snapshots[name] = loaded.player_factory(self.batch).snapshot(name)
+            self.factory.snapshots[name] = PlayerFactory(self.batch, loaded.folder).snapshot(name)
         return loaded.snapshot
 
-    def play(self, player: Source, seed: int, distinct: bool = False, **others: Any) -> Episodes:
-        """`others` are the further arguments of `Lineup.of`."""
-        lineup = Lineup.of(self.batch, player, **others)
-        return play(self.factory, lineup, self.episodes, seed, self.limit, distinct=distinct)
+    def play(self, lineup: Lineup, seed: int, **options: Any) -> Episodes:
+        batch = self._open(worlds_for(self.batch, self.episodes, len(lineup.turns)))
+        return play(self.factory.at(batch), lineup, self.episodes, seed, self.limit, **options)
 
-    def final_scores(self, player: Source, reference: str | None, seed: int = 0) -> Scores:
-        """Among its own kind and, on a competitive task, side by side against `reference`."""
-        seed, trained = seed_for("final", seed), trained_seats(self.batch.groups, player)
-        results = [own := self.play(player, seed).means()]
-        scores = {"score": own["mean_return"], "mean_return": own["mean_return"]}
-        scores |= {f"return/{agent}": value for agent, value in own["returns"].items()}
-        scores |= {f"stats/{name}": value for name, value in own["stats"].items()}
-        side_scores = []
-        for side in self.sides if reference else ():
-            if any(trained[self.batch.agents.index(agent)] for agent in side.agents):
-                result = self.play(player, seed, against=reference, teams=side.teams).means()
-                found = {"score": score_of(result), "return": result["mean_return"]}
-                found["win_rate"] = result["win_rate"]
-                found |= {f"stats/{name}": value for name, value in result["stats"].items()}
-                scores |= {f"versus/{side.name}/{name}": value for name, value in found.items()}
-                side_scores.append(found["score"])
-                results.append(result)
-        if side_scores:
-            scores["score"] = np.mean(side_scores)
-        return {name: float(x) for name, x in scores.items() if isfinite(x)} | mishaps(results)
+    def final_scores(self, player: Source, opponent: str | None, seed: int = 0) -> Scores:
+        """Among its own kind and, with an `opponent`, as each side that it was trained for."""
+        batch, seed = self.batch, seed_for("final", seed)
+        trained = set(np.compress(trained_seats(batch.groups, player), batch.agents))
+        own = self.play(Lineup.of(batch, player), seed).means()
+        versus = {
+            side.name: self.play(Lineup.of(batch, player, opponent, teams=side.teams), seed).means()
+            for side in self.sides
+            if opponent and trained & set(side.agents)
+        }
+        scores = {"score": np.mean([score_of(result) for result in versus.values() or [own]])}
+        scores |= {"mean_return": own["mean_return"]} | _under("return", own["returns"])
+        scores |= _under("stats", own["stats"])
+        for side, result in versus.items():
+            found = {"score": score_of(result), "return": result["mean_return"]}
+            found |= {"win_rate": result["win_rate"]} | _under("stats", result["stats"])
+            scores |= _under(f"versus/{side}", found)
+        finite = {name: float(value) for name, value in scores.items() if isfinite(value)}
+        return finite | incomplete([own, *versus.values()])
+
+
+def _under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
 
 
 def score_of(result: dict[str, Any]) -> float:
@@ -88,7 +105,7 @@ def score_of(result: dict[str, Any]) -> float:
     return float(result["win_rate" if by_wins else "mean_return"])
 
 
-def mishaps(results: Sequence[dict[str, Any]]) -> Scores:
+def incomplete(results: Sequence[dict[str, Any]]) -> Scores:
     """How many episodes were cut, at which step, and how many failed. Zeros are left out."""
     found = {key: sum(r[key] for r in results) for key in ("cut_episodes", "failed_episodes")}
     found["horizon"] = max(result["horizon"] or 0 for result in results)
@@ -108,15 +125,3 @@ def caveats(results: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
     if failed:
         lines.append(f"Episodes failed, and count as the worst: {', '.join(failed)}.")
     return lines
-
-
-@contextmanager
-def open_arena(
-    env_spec: EnvSpec, limit: int | None, episodes: int, turns: int = 1
-) -> Iterator[Arena]:
-    """In enough worlds to give every team, and each of `turns`, its turn equally."""
-    with open_batch(env_spec, 1) as one:
-        turns = lcm(turns, len(one.teams), *(len(side.teams) for side in sides_of(one)))
-        worlds = worlds_for(one, episodes, turns)
-    with open_batch(env_spec, worlds) as batch, torch_threads(1):
-        yield Arena(batch, limit, episodes)

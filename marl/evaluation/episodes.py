@@ -1,17 +1,18 @@
-"""Keeps the books of the episodes under way, and plays whole ones for any score."""
+"""Plays whole episodes for any score, and sums them up."""
 
 import time
 import zlib
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from marl._utils.errors import MarlError
-from marl.evaluation.results import Episodes
+from marl.evaluation.intervals import mean_interval, rate_interval
 from marl.policies.controller import Moves
 from marl.policies.factory import PlayerFactory
-from marl.policies.lineup import Lineup, team_seats
+from marl.policies.lineup import Lineup, team_seats, winners
 from marl_envs.batch import Array, Batch, Step
 
 
@@ -75,6 +76,77 @@ class Fingerprints:
             self.values = self.values * 1_000_003 + column
 
 
+@dataclass
+class Episodes:
+    """Arrays are `[episode, ...]`, in the order of the worlds, so one seed lists the same deals.
+
+    An episode that crashed may have been going badly, so it cannot be left out. It counts as the
+    worse of what it had earned and the worst finished episode, and as not won.
+    """
+
+    lineup: Lineup
+    agents: list[str]
+    teams: Array  # bool [team, slot]
+    limit: int | None  # on an episode's steps
+    steps: int  # in all, with those of episodes that were not counted
+    stats: dict[str, Array]  # [episode, slot]; NaN where not reported
+    worlds: Array  # where each was played
+    returns: Array  # [episode, slot]
+    lengths: Array  # in steps
+    cut: Array  # bool: it reached the limit
+    failed: Array  # bool: it crashed
+    fingerprints: Array  # equal where one game was played again
+
+    def __post_init__(self) -> None:
+        self.turn = self.worlds % len(self.lineup.turns)
+        self.held, self.scored = self.lineup.held[self.turn], self.lineup.scored[self.turn]
+        self.team = (self.held @ self.teams.T).argmax(1)  # the one that the player held
+        worst = self.returns.min(0, where=~self.failed[:, None], initial=np.inf)
+        self.returns[self.failed] = np.minimum(self.returns[self.failed], worst)
+        self.own_returns: Array = self.returns.mean(1, where=self.scored)
+        top = winners(self.returns, self.stats, self.teams) & ~self.failed[:, None]
+        self.won: Array = top[np.arange(len(top)), self.team]
+        self.lost: Array = top.any(1) & ~self.won
+
+    def means(self) -> dict[str, Any]:
+        found = {
+            "episodes": len(self.worlds),
+            "returns": {agent: float(np.nanmean(v)) for agent, v in self.by_agent().items()},
+            "mean_return": float(self.returns[self.scored].mean()),
+            "stats": {
+                name: float(values[counted].mean())
+                for name, values in self.stats.items()
+                if (counted := self.scored & np.isfinite(values)).any()
+            },
+            "episode_steps": float(self.lengths.mean()),
+            "horizon": self.limit if self.cut.any() else None,
+            "cut_episodes": int(self.cut.sum()),
+            "failed_episodes": int(self.failed.sum()),
+        }
+        if self.failed.any() and not self.failed.all():
+            found["finished_return"] = float(self.own_returns[~self.failed].mean())
+        return found | {name: float(values.mean()) for name, values in self._rates().items()}
+
+    def summary(self) -> dict[str, Any]:
+        """The means, with their intervals."""
+        rates, games = self._rates(), len(set(zip(self.turn, self.fingerprints, strict=True)))
+        intervals = {
+            "returns": {agent: mean_interval(v) for agent, v in self.by_agent().items()},
+            "mean_return": mean_interval(self.own_returns),
+        } | {name: rate_interval(float(v.mean()), games) for name, v in rates.items()}
+        evidence = {"distinct_games": games} if rates else {}
+        return self.means() | evidence | {"intervals": intervals}
+
+    def _rates(self) -> dict[str, Array]:
+        return {"win_rate": self.won, "loss_rate": self.lost} if self.lineup.contest else {}
+
+    def by_agent(self) -> dict[str, Array]:
+        """The return of each episode; NaN where another player had the seat."""
+        columns = np.where(self.held, self.returns, np.nan).T
+        pairs = zip(self.agents, columns, self.held.T, strict=True)
+        return {agent: column for agent, column, seated in pairs if seated.any()}
+
+
 def play(
     factory: PlayerFactory,
     lineup: Lineup,
@@ -85,41 +157,41 @@ def play(
     distinct: bool = False,
     seconds: float | None = None,
 ) -> Episodes:
-    """Each world plays a fixed share, so that short episodes are not counted more often.
+    """Each world plays a fixed number, so that short episodes are not counted more often.
 
     After `allowance` steps or `seconds`, the episodes under way are the last. With `distinct`, a
     game that is played again, as greedy players do unless the deal differs, is evidence only once.
     """
     batch, controller = factory.batch, lineup.controller(factory, seed)
-    owed = np.bincount(np.arange(episodes) % batch.worlds, minlength=batch.worlds)
-    books, fingerprints = EpisodeStats(batch, limit), Fingerprints(batch)
+    left = np.bincount(np.arange(episodes) % batch.worlds, minlength=batch.worlds)
+    running, fingerprints = EpisodeStats(batch, limit), Fingerprints(batch)
     distinct = distinct and lineup.contest and not lineup.has_random_player
     deadline = time.perf_counter() + (inf if seconds is None else seconds)
-    rows, acted = list[dict[str, Any]](), np.zeros_like(books.returns, bool)
-    step, steps = books.add(batch.reset(seed)), 0
-    while owed.any():
+    rows, acted = list[dict[str, Any]](), np.zeros_like(running.returns, bool)
+    step, steps = running.add(batch.reset(seed)), 0
+    while left.any():
         moves, begun = controller(step), ~step.done
         acted = (acted & ~step.first[:, None]) | step.acting
         if distinct:
             fingerprints.add(step, moves)
-        step, steps = books.add(batch.step(moves.real)), steps + batch.worlds
+        step, steps = running.add(batch.step(moves.real)), steps + batch.worlds
         if steps > (allowance or inf) or time.perf_counter() > deadline:
-            owed = owed.clip(max=1)
+            left = left.clip(max=1)
         # A world that fails as it is reset has lost no episode.
-        for world in np.flatnonzero(step.done & begun & (owed > 0)):
-            owed[world] -= 1
-            stats = {name: values[world].copy() for name, values in books.stats.items()}
+        for world in np.flatnonzero(step.done & begun & (left > 0)):
+            left[world] -= 1
+            stats = {name: values[world].copy() for name, values in running.stats.items()}
             scored = lineup.scored[world % len(lineup.turns)]
-            took_part = acted[world] | (books.returns[world] != 0) | step.failed[world]
+            took_part = acted[world] | (running.returns[world] != 0) | step.failed[world]
             if "won" in stats and not (took_part | np.isfinite(stats["won"]))[scored].any():
                 continue  # this game left the player's seat empty
             rows.append(
                 {
                     "worlds": world,
-                    "returns": books.returns[world].copy(),
+                    "returns": running.returns[world].copy(),
                     "stats": stats,
-                    "lengths": books.lengths[world],
-                    "cut": books.cut[world],
+                    "lengths": running.lengths[world],
+                    "cut": running.cut[world],
                     "failed": step.failed[world],
                     "fingerprints": fingerprints.values[world] if distinct else len(rows),
                 }
@@ -128,6 +200,6 @@ def play(
         raise MarlError(f"the player's seat was empty in all {episodes} episodes: play more")
     rows.sort(key=lambda row: row["worlds"])
     reports, unreported = [row.pop("stats") for row in rows], np.full(len(batch.agents), np.nan)
-    stats = {name: np.array([r.get(name, unreported) for r in reports]) for name in books.stats}
+    stats = {name: np.array([r.get(name, unreported) for r in reports]) for name in running.stats}
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return Episodes(lineup, batch.agents, team_seats(batch), limit, steps, stats, **columns)

@@ -15,7 +15,6 @@ from marl.config.request import Target, explicit, make_request
 from marl.config.sizes import horizon
 from marl.networks.encoder import EncoderClass
 from marl.policies.build import provide_encoder
-from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy, weights_of
 from marl.policies.sharing import widened
 from marl.settings.run import RunSettings
@@ -23,7 +22,6 @@ from marl.spaces.nested import notes_on
 from marl.storage.config import Config, validate
 from marl.storage.folder import Folder
 from marl.storage.sources import changed_files, open_config
-from marl_envs.batch import Batch
 
 
 @dataclass
@@ -33,7 +31,7 @@ class LoadedRun:
     snapshot: SavedPolicy
     env_spec: EnvSpec
     folder: Folder | None
-    stated: Mapping[str, Any]  # the settings that the user gave
+    explicit: Mapping[str, Any]  # the settings that the user gave
     config: Config | None
 
     @classmethod
@@ -64,8 +62,8 @@ class LoadedRun:
         for group in snapshot.groups:
             notes |= notes_on(group.observation_space) | notes_on(group.action_space)
         env_spec = env_spec.for_run({**(config.settings if config else {}), **notes})
-        stated = explicit(config.settings, config.auto) if config else {}
-        return cls(snapshot, env_spec, folder, stated, config)
+        given = explicit(config.settings, config.auto) if config else {}
+        return cls(snapshot, env_spec, folder, given, config)
 
     @classmethod
     def without_policy(cls, env: Target | None, env_args: Mapping[str, Any] | None) -> Self:
@@ -80,8 +78,8 @@ class LoadedRun:
     @cached_property
     def limit(self) -> int:
         """On an episode's steps. It may play the environment, like `changes`."""
-        names = self.stated.keys() & {"max_episode_steps", "eval_max_episode_steps"}
-        settings = validate(RunSettings, {name: self.stated[name] for name in names})
+        names = self.explicit.keys() & {"max_episode_steps", "eval_max_episode_steps"}
+        settings = validate(RunSettings, {name: self.explicit[name] for name in names})
         if settings.max_episode_steps or "eval_max_episode_steps" in names:
             return episode_limit(settings)
         config, now = self.config, (self.env_spec.name, self.env_spec.args)
@@ -108,9 +106,6 @@ class LoadedRun:
     def meet(self, opponents: Sequence[str]) -> None:
         """Fits the environment to a contest: it needs teams, and whatever the opponents read."""
         self.env_spec = replace(widened(self.env_spec, opponents), contest=True)
-
-    def player_factory(self, batch: Batch) -> PlayerFactory:
-        return PlayerFactory(batch, self.folder)
 
 
 def changes_since(config: Config, totals: list[float]) -> list[str]:

@@ -1,7 +1,7 @@
 """Ratings from a round robin of runs, the bot and random play."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations, permutations
+from collections.abc import Mapping, Sequence
+from itertools import permutations
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -10,103 +10,89 @@ import numpy as np
 from scipy.special import expit
 
 from marl._utils.errors import MarlError
-from marl.evaluation.arena import caveats, mishaps, open_arena
+from marl.evaluation.arena import Arena, caveats, incomplete
 from marl.evaluation.intervals import Z
 from marl.evaluation.loaded import LoadedRun
-from marl.evaluation.results import Episodes
 from marl.evaluation.scores import check_episodes
-from marl.policies.lineup import Source
+from marl.policies.lineup import Lineup, Source
 from marl.policies.saved import PLAIN
 from marl_envs.batch import Array
 
 ELO = 400 / np.log(10)  # points for one unit of log odds
 MOST_RUNS = 64
 COLUMNS = 10  # of win rates, that fit across a terminal
-WIN, DRAW, LOSS = range(3)
 
 
 def rate(
     runs: Sequence[str | PathLike[str]],
     episodes: int = 100,
     seed: int = 0,
-    which: str = "best",
-    env: str | Callable[..., Any] | None = None,
-    env_args: Mapping[str, Any] | None = None,
     greedy: bool | None = None,
+    **opening: Any,
 ) -> dict[str, Any]:
-    """Each player holds one team against each other player for `episodes`, with seats rotated.
+    """What `marl eval --ratings --json` prints. `opening` are arguments of `LoadedRun.open`.
 
-    Gives `ratings[player]` with `rating`, `low` and `high`, best first; `win_rates[player][rival]`;
-    `distinct_games[player][rival]`; `episodes`; `teams`; `paired`, which says that deals were
-    compared and not games; and `cut_episodes`, `horizon` and `failed_episodes`.
+    Each player holds one team against each other player for `episodes`, with seats rotated.
     """
     check_episodes(episodes, seed)
-    entrants = _open_all(runs, which, env, env_args)
+    entrants = _open_all(runs, opening)
     for loaded in entrants.values():
         loaded.snapshot.play_greedily(greedy)
         loaded.changes()
     first = next(iter(entrants.values()))
-    with open_arena(first.env_spec, first.limit, episodes) as arena:
-        teams = range(len(arena.batch.teams))
-        if len(teams) < 2:
+    first.meet(list(entrants))
+    with Arena(first.env_spec, first.limit, episodes) as arena:
+        if (teams := len(arena.batch.teams)) < 2:
             raise MarlError("ratings need two teams, and this environment has one")
-        if episodes < len(teams):
-            raise MarlError(f"episodes={episodes} cannot give each of {len(teams)} teams its turn")
+        if episodes < teams:
+            raise MarlError(f"episodes={episodes} cannot give each of {teams} teams its turn")
         players: dict[str, Source] = {"random": "random"}
         players |= {"scripted": "scripted"} if arena.batch.has_bot else {}
         players |= {name: arena.enter(loaded) for name, loaded in entrants.items()}
-        names, sources = list(players), list(players.values())
-        duels = {
-            (a, b): arena.play(sources[a], seed, distinct=True, against=sources[b], teams=teams)
-            for a, b in permutations(range(len(names)), 2)
-        }
+        names, matches = list(players), {}
+        for a, b in permutations(names, 2):
+            lineup = Lineup.of(arena.batch, players[a], players[b], teams=range(teams))
+            matches[a, b] = arena.play(lineup, seed, distinct=True)
+
     # A predator always earns more than its prey, whoever plays them. So where the sides differ
     # and the environment names no winner, two players are compared in the same seat and deal.
-    paired = len(arena.sides) > 1 and not any("won" in duel.stats for duel in duels.values())
-    counts, distinct = _count(duels, len(names), len(teams), paired)
-    # A game that was played again is no new evidence.
-    evidence = (counts * (distinct / counts.sum(-1).clip(1))[..., None]).sum(2)
-    ratings, low, high = fit(evidence, 2 if paired else len(teams))
-
-    totals, games = counts.sum(2), distinct.sum(2)
-    if paired:
-        games = games + games.T
-        totals = totals + totals.swapaxes(0, 1)[..., ::-1]
-    incomplete = {"cut_episodes": 0, "horizon": None, "failed_episodes": 0}
-    order = np.argsort(-ratings, kind="stable")
+    paired = len(arena.sides) > 1 and not any("won" in match.stats for match in matches.values())
+    counts, win_rates, distinct = np.zeros((len(names), len(names), 3)), {}, {}
+    for (a, b), match in matches.items():
+        other = matches[b, a] if paired else match
+        lead = match.own_returns - other.own_returns if paired else 1 * match.won - match.lost
+        games = np.unique([match.team, match.fingerprints, other.fingerprints], axis=1)
+        # A game that was played again is no new evidence.
+        weights = np.bincount(games[0])[match.team] / np.bincount(match.team)[match.team]
+        counts[names.index(a), names.index(b)] = [lead > 0, lead == 0, lead < 0] @ weights
+        win_rates[a, b], distinct[a, b] = float(np.mean(lead > 0)), games.shape[1]
+    fitted = fit(counts / 2) if paired else fit(counts, teams)  # a paired deal was counted twice
+    rows = sorted(zip(names, np.transpose(fitted).tolist(), strict=True), key=lambda r: -r[1][0])
+    ratings = {name: dict(zip(("rating", "low", "high"), row, strict=True)) for name, row in rows}
     return {
         "episodes": episodes,
-        "teams": len(teams),
+        "teams": teams,
         "paired": paired,
-        **(incomplete | mishaps([duel.means() for duel in duels.values()])),
-        "ratings": {
-            names[a]: {"rating": float(ratings[a]), "low": float(low[a]), "high": float(high[a])}
-            for a in order
-        },
-        "win_rates": {
-            names[a]: {names[b]: float(totals[a, b, WIN] / episodes) for b in order if b != a}
-            for a in order
-        },
-        "distinct_games": {
-            names[a]: {names[b]: int(games[a, b]) for b in order if b != a} for a in order
-        },
+        **{"cut_episodes": 0, "horizon": None, "failed_episodes": 0},
+        **incomplete([match.means() for match in matches.values()]),
+        "ratings": ratings,
+        "win_rates": {a: {b: win_rates[a, b] for b in ratings if b != a} for a in ratings},
+        "distinct_games": {a: {b: distinct[a, b] for b in ratings if b != a} for a in ratings},
     }
 
 
 def fit(counts: Array, teams: int = 2) -> tuple[Array, Array, Array]:
     """Ratings on the Elo scale, with player 0 at 0, and the two ends of their 95% intervals.
 
-    `counts` is `[player, rival, outcome]`, for games in which the player held one of `teams` and
-    the rival held the rest. Each team wins in proportion to its player's strength, which for two
-    teams is the Bradley-Terry model. A draw is an even share of a win. Every pair is given one
-    more draw, which keeps the rating of a player who never wins finite.
+    `counts` is the wins, draws and losses `[player, opponent, 3]` of a player that held one of
+    `teams` while the opponent held the rest. `docs/studies.md` gives the model.
     """
     wins, draws, losses = np.moveaxis(counts, -1, 0)
     draws = draws + (1 - np.eye(len(counts))) / 2
     points, games, strengths = wins + draws / teams, wins + draws + losses, np.zeros(len(counts))
     for _ in range(200):  # Newton's method; the likelihood is concave
-        chances = expit(strengths[:, None] - strengths - np.log(teams - 1))
-        surplus, weights = points - games * chances, games * chances * (1 - chances)
+        expected = expit(strengths[:, None] - strengths - np.log(teams - 1))
+        surplus, weights = points - games * expected, games * expected * (1 - expected)
         weights = weights + weights.T
         information = (np.diag(weights.sum(1)) - weights)[1:, 1:]
         step = np.linalg.solve(information, (surplus - surplus.T).sum(1)[1:])
@@ -125,11 +111,13 @@ def describe_ratings(result: Mapping[str, Any]) -> str:
         span = "fixed" if name == "random" else f"{round(row['low'])} to {round(row['high'])}"
         lines.append(f"{number:<3}{round(row['rating']):6}{span:>17}  {name}")
     for start in range(0, len(names), COLUMNS):
-        rivals = names[start : start + COLUMNS]
-        lines += ["", "   " + "".join(f"{f'v {start + n + 1}':>7}" for n in range(len(rivals)))]
+        opponents = names[start : start + COLUMNS]
+        lines += ["", "   " + "".join(f"{f'v {start + n + 1}':>7}" for n in range(len(opponents)))]
         for number, name in enumerate(names, 1):
             rates = result["win_rates"][name]
-            cells = (f"{rates[rival]:7.1%}" if rival in rates else f"{'-':>7}" for rival in rivals)
+            cells = (
+                f"{rates[other]:7.1%}" if other in rates else f"{'-':>7}" for other in opponents
+            )
             lines.append(f"{number:<3}{''.join(cells)}")
     if result["paired"]:
         meaning = "starts from which the row earned more than the column did as the same agent"
@@ -138,52 +126,24 @@ def describe_ratings(result: Mapping[str, Any]) -> str:
             "games won by the row as one team, with the column as the rest; "
             f"an even share is {1 / result['teams']:.0%}"
         )
-    lines += ["", f"Each cell is the share of {result['episodes']:,} {meaning}."]
+    lines += ["", f"Each cell is the fraction of {result['episodes']:,} {meaning}."]
     lines += [
-        f"{name} against {rival}: only {games} games were distinct, and the ratings count those."
-        for name, rivals in result["distinct_games"].items()
-        for rival, games in rivals.items()
+        f"{name} against {opponent}: only {games} games were distinct, and only those count."
+        for name, opponents in result["distinct_games"].items()
+        for opponent, games in opponents.items()
         if games < result["episodes"]
     ]
     return "\n".join(lines + caveats({"the table": [result]}))
 
 
-def _open_all(
-    runs: Sequence[str | PathLike[str]],
-    which: str,
-    env: str | Callable[..., Any] | None,
-    env_args: Mapping[str, Any] | None,
-) -> dict[str, LoadedRun]:
+def _open_all(runs: Sequence[str | PathLike[str]], opening: dict[str, Any]) -> dict[str, LoadedRun]:
     if not 1 <= len(runs) <= MOST_RUNS:
         raise MarlError(f"ratings take from 1 to {MOST_RUNS} runs, not {len(runs):,}")
     found: dict[str, LoadedRun] = {}
-    for run in runs:
-        name = f"./{fspath(run)}" if fspath(run) in PLAIN else fspath(run)
-        if any(Path(name).resolve() == Path(other).resolve() for other in found):
-            raise MarlError(f"{name} is given twice")
-        found[name] = LoadedRun.open(run, which, env, env_args)
-    (first, home), *others = ((name, loaded.env_spec) for name, loaded in found.items())
-    for name, env_spec in others:
-        if env_spec.name != home.name:
-            raise MarlError(
-                f"{first} plays {home.name}, but {name} plays {env_spec.name}: "
-                "choose one with --env"
-            )
-    for loaded in found.values():
-        loaded.meet(list(found))
+    for run in [fspath(run) for run in runs]:
+        if any(Path(run).resolve() == Path(other).resolve() for other in found):
+            raise MarlError(f"{run} is given twice")
+        found[f"./{run}" if run in PLAIN else run] = LoadedRun.open(run, **opening)
+    if len(envs := {loaded.env_spec.name for loaded in found.values()}) > 1:
+        raise MarlError(f"the runs play {' and '.join(sorted(envs))}: choose one with --env")
     return found
-
-
-def _count(
-    duels: Mapping[tuple[int, int], Episodes], players: int, teams: int, paired: bool
-) -> tuple[Array, Array]:
-    """`[player, rival, team, outcome]`, and how many of each seating's games were distinct."""
-    counts = np.zeros((players, players, teams, 3), np.int64)
-    distinct = np.zeros((players, players, teams), np.int64)
-    for a, b in combinations(range(players), 2) if paired else duels:
-        duel, other = duels[a, b], duels[b, a] if paired else duels[a, b]
-        lead = duel.own_returns - other.own_returns if paired else 1 * duel.won - duel.lost
-        np.add.at(counts[a, b], (duel.team, DRAW - np.sign(lead).astype(int)), 1)
-        games = np.unique([duel.team, duel.fingerprints, other.fingerprints], axis=1)
-        distinct[a, b] = np.bincount(games[0], minlength=teams)
-    return counts, distinct

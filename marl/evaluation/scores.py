@@ -7,25 +7,15 @@ from typing import Any
 import numpy as np
 
 from marl._utils.errors import MarlError
-from marl._utils.runtime import torch_threads
-from marl.adapters.batches import open_batch
-from marl.evaluation.episodes import play
+from marl.evaluation.arena import Arena
 from marl.evaluation.loaded import LoadedRun
 from marl.networks.encoder import EncoderClass
 from marl.policies.factory import Source, full_name, is_run
 from marl.policies.lineup import Lineup
 from marl.storage.trust import trusting
-from marl_envs.batch import Batch
 
 MOST_EPISODES = 1_000_000
-MOST_WORLDS, MOST_SEPARATE_WORLDS = 512, 4  # the latter where each is stepped by itself
 Player = str | PathLike[str] | Callable[..., Any]
-
-
-def worlds_for(batch: Batch, episodes: int, turns: int) -> int:
-    """Enough worlds like `batch`'s to play quickly, and to give each of `turns` its share."""
-    most = MOST_WORLDS if batch.vectorized else MOST_SEPARATE_WORLDS
-    return min(episodes, max(min(episodes, most) // turns, 1) * turns)
 
 
 def evaluate(
@@ -79,13 +69,14 @@ def evaluate(
         changes, limit = loaded.changes(), loaded.limit
         if opponent:
             loaded.meet([opponent])
-        with open_batch(loaded.env_spec, 1) as one:
-            lineup = Lineup.of(one, player, opponent, teammate)
-            worlds = worlds_for(one, episodes, len(lineup.turns))
-        with open_batch(loaded.env_spec, worlds) as batch, torch_threads(1):
-            factory = loaded.player_factory(batch)
-            played = play(factory, lineup, episodes, seed, limit, distinct=True)
-    return played.report() | {"changes": changes}
+        with Arena(loaded.env_spec, limit, episodes, loaded.folder) as arena:
+            lineup = Lineup.of(arena.batch, player, opponent, teammate)
+            played = arena.play(lineup, seed, distinct=True)
+    listed = {
+        agent: [None if np.isnan(value) else value for value in returns.tolist()]
+        for agent, returns in played.by_agent().items()
+    }
+    return played.summary() | {"episode_returns": listed, "changes": changes}
 
 
 def check_episodes(episodes: int, seed: int) -> None:

@@ -16,7 +16,7 @@ from marl.adapters.batches import measure_behaviour
 from marl.adapters.spec import EnvSpec
 from marl.config.plan import installed_versions
 from marl.config.request import Request
-from marl.evaluation.arena import Scores, open_arena
+from marl.evaluation.arena import Arena, Scores
 from marl.evaluation.loaded import LoadedRun, episode_limit
 from marl.settings.run import RunSettings
 from marl.storage.folder import Folder, Row
@@ -82,7 +82,7 @@ def _perform(job: Job) -> Scores:
         resume(job.path, callbacks=prune, quiet=True)
 
     run = {key: value for key, value in config.settings.items() if key in RunSettings.model_fields}
-    with open_arena(env_spec, episode_limit(RunSettings(**run)), job.scoring.episodes) as arena:
+    with Arena(env_spec, episode_limit(RunSettings(**run)), job.scoring.episodes) as arena:
         player = job.player or arena.enter(LoadedRun.open(job.path, job.scoring.which))
         scores = arena.final_scores(player, job.scoring.reference, config.seed)
     return scores | ({PRUNED: 1.0} if pruned else {})

@@ -7,10 +7,9 @@ import numpy as np
 
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
-from marl.evaluation.episodes import play, seed_for
+from marl.evaluation.arena import worlds_for
+from marl.evaluation.episodes import Episodes, play, seed_for
 from marl.evaluation.loaded import episode_limit
-from marl.evaluation.results import Episodes
-from marl.evaluation.scores import worlds_for
 from marl.policies.factory import PlayerFactory, Source
 from marl.policies.lineup import Lineup
 from marl.policies.saved import SavedPolicy

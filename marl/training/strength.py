@@ -8,8 +8,8 @@ from math import log, sqrt
 import numpy as np
 
 from marl._utils.errors import MarlError
+from marl.evaluation.episodes import Episodes
 from marl.evaluation.intervals import Z
-from marl.evaluation.results import Episodes
 from marl.policies.lineup import winners
 from marl.policies.saved import SavedPolicy
 from marl.storage.folder import Row

@@ -14,9 +14,11 @@ from typing import Any
 from marl._utils.errors import MarlError
 from marl._utils.runtime import torch_threads
 from marl.adapters.batches import measure_behaviour, open_batch
-from marl.evaluation.arena import Arena, Scores, Side, mishaps, open_arena, score_of
+from marl.evaluation.arena import Arena, Scores, Side, incomplete, score_of
 from marl.evaluation.episodes import seed_for
 from marl.evaluation.loaded import LoadedRun, changes_since
+from marl.policies.factory import PlayerFactory
+from marl.policies.lineup import Lineup
 from marl.storage.archive import write_text
 from marl.studies.job import checksum, run_checksum
 from marl.studies.study import Entry, Study, Task
@@ -44,8 +46,8 @@ class Assets:
         if not (path := self._cached(f"cross-play {side}", run, other)).exists():
             ours, theirs = (self._arena.enter(self._open(entry)) for entry in (run, other))
             seats: Any = {"against": theirs, "teams": side.teams} if side else {"partner": theirs}
-            result = self._arena.play(ours, SEED, **seats).means()
-            write_text(path, json.dumps({"score": score_of(result)} | mishaps([result])))
+            result = self._arena.play(Lineup.of(self._arena.batch, ours, **seats), SEED).means()
+            write_text(path, json.dumps({"score": score_of(result)} | incomplete([result])))
         return dict(json.loads(path.read_bytes()))
 
     def clip(self, run: Entry) -> bytes:
@@ -56,7 +58,7 @@ class Assets:
         if not path.exists():
             loaded = self._open(run)
             with open_batch(self._env.env_spec, 1, render=True) as batch, torch_threads(1):
-                cast = Cast(loaded.player_factory(batch), loaded.snapshot, run.method)
+                cast = Cast(PlayerFactory(batch, loaded.folder), loaded.snapshot, run.method)
                 record(cast, path, SEED, CLIP_FRAMES, small=True)
         return path.read_bytes()
 
@@ -75,8 +77,7 @@ class Assets:
 
     @cached_property
     def _arena(self) -> Arena:
-        turns = 1 if self.task.reference else sum(len(side.agents) for side in self.task.sides)
-        arena = open_arena(self._env.env_spec, self._env.limit, self.study.episodes, turns)
+        arena = Arena(self._env.env_spec, self._env.limit, self.study.episodes)
         return self.stack.enter_context(arena)
 
     def _open(self, run: Entry) -> LoadedRun:
