@@ -16,10 +16,10 @@ from marl.adapters.arguments import restored
 from marl.adapters.copies import Copy
 from marl.adapters.external import ExternalBatch, Source
 from marl.adapters.failures import Failures, close_quietly, guarded
-from marl.adapters.own import Own, OwnBatch
 from marl.adapters.probing import Probe, find_action_scale, probe
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, teams_by_name
+from marl.adapters.user_batch import Own, OwnBatch
 from marl.adapters.vector import Vector
 from marl.adapters.vmas import Vmas
 from marl.adapters.workers import Remote

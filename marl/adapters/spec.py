@@ -21,7 +21,7 @@ from marl._utils.errors import MarlError, UnknownName, loading, missing_extra, u
 from marl._utils.text import one_line
 from marl.adapters.arguments import portable, restored
 from marl.adapters.failures import ANY_ERROR, Failures, env_error
-from marl.adapters.ids import EXTRAS, known_ids, outdated, registered
+from marl.adapters.registry import EXTRAS, known_ids, outdated, registered
 from marl.adapters.rendering import render_modes
 from marl.settings.run import RunSettings
 from marl_envs.batch import Batch
