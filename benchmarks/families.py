@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import marl
-from marl.adapters.spec import known_ids
+from marl.adapters.registry import known_ids
 
 TABLE = Path(__file__).parents[1] / "results" / "families.json"
 SECONDS = 3

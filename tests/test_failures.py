@@ -48,7 +48,7 @@ def test_a_failed_world_is_rebuilt(fuse, how, lost, monkeypatch):
     before = set(psutil.Process().children())
     with open_batch(flaky(how, fuse, 1), 2) as batch:
         if how == "hang":  # under a new watchdog, which a slow start has not made patient
-            batch.reset(0), batch.watchdog.close(), impatient(monkeypatch)
+            batch.reset(0), batch.watchdog.stopped.set(), impatient(monkeypatch)
             batch.watchdog = Watchdog()
         with pytest.warns(EnvWarning, match="failure 1 of 1"):
             step = steps(batch, 3)
@@ -101,7 +101,7 @@ def test_a_worker_that_lacks_what_a_script_has_set_is_not_used(tmp_path, monkeyp
     game = load_file(tmp_path / f"game_{name}.py")
     setattr(game, name, 100)
     with pytest.warns(EnvWarning, match=cause), open_batch(EnvSpec.of(game.Game, {}), 2, 2) as b:
-        assert (steps(b, 1).rewards == game.pay).all() and isinstance(b.sources[0].env, game.Game)
+        assert (steps(b, 1).rewards == game.pay).all() and isinstance(b.shards[0].env, game.Game)
 
 
 def test_reusing_an_old_state_is_said():

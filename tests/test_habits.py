@@ -188,7 +188,7 @@ def test_a_time_limit_is_dropped_once_an_episode_outlives_it():
     with opened(Timed) as batch:
         assert "step 12" in assumptions(batch)[-1]
         for length in 13, 12:
-            batch.sources[0].env.length = length
+            batch.shards[0].env.length = length
             step = batch.reset(0)
             while not step.done[0]:
                 step = batch.step(RandomPlay(batch)())
@@ -344,7 +344,7 @@ def test_teams_are_recognised(pay, teams, rivals):
 def test_one_team_for_want_of_evidence_is_given_up_at_a_zero_sum_reward():
     with opened(lambda: sloppy.Paid(lambda rng, t: [0] * 4, FOUR)) as batch:
         batch.reset(0)
-        batch.sources[0].env.pay = pairs
+        batch.shards[0].env.pay = pairs
         with pytest.raises(EnvError, match="taken for one team"):
             batch.step(RandomPlay(batch)())
 

@@ -142,7 +142,7 @@ def test_an_endless_environment_trains_and_evaluates(tmp_path):
 def test_workers_give_the_same_steps(name):
     env_spec = EnvSpec.of(f"{TOYS}:{name}", {})
     with open_batch(env_spec, 5) as alone, open_batch(env_spec, 5, workers=2) as divided:
-        assert len(divided.sources) == 2
+        assert len(divided.shards) == 2
         play, tallies = RandomPlay(alone), [EpisodeStats(alone, 4), EpisodeStats(divided, 4)]
         steps = [batch.reset(3) for batch in (alone, divided)]
         for _ in range(30):
@@ -199,7 +199,7 @@ def test_an_error_in_a_worker_shows_the_users_traceback_and_leaves_no_process():
         ("unseeded", True, "unseeded randomness"),
         ("stray", True, "stray past"),
         ("team reward", False, "each as a dict by agent"),
-        ("lingers", False, "agent_1 has ended and gets no action"),
+        ("lingers", False, "agent_1 is in env.agents, but gets no action: it has ended"),
         ("flat teams", False, '[["a", "b"], ["c"]]'),
         ("unseen end", True, "no final observation"),
         ("worded stat", True, "the stat 'cause' is left out"),

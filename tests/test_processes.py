@@ -84,8 +84,9 @@ def test_a_hung_worker_ends_after_its_parent_is_killed(search_path):
 
 def test_on_windows_a_worker_gets_a_process_group(monkeypatch):
     monkeypatch.setattr(processes, "sys", mock.Mock(platform="win32", path=[]))
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0x200, raising=False)
     monkeypatch.setattr(processes.Channel, "_listen", lambda *_: None)
     with mock.patch("subprocess.Popen") as popen:
         Worker("server:serve")
     assert popen.call_args.kwargs["creationflags"] == 0x200
-    assert "start_new_session" not in popen.call_args.kwargs
+    assert not popen.call_args.kwargs["start_new_session"]

@@ -6,10 +6,6 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from marl.config.request import make_request
-from marl.policies.acting import Policy
-from marl.training.build import build
-
 SMALL = {"hidden": [16], "batch_size": 16, "num_envs": 4, "warmup_steps": 40, "update_every": 8}
 SMALL_ON_POLICY = {"hidden": [16], "num_envs": 4, "warmup_steps": 0, "rollout_length": 4}
 BRISK = {"update_every": 2, "lr": [[0, 0.02], [1, 0.001]], "tau": 0.2, "batch_size": 32}
@@ -19,6 +15,10 @@ QUICK = SMALL | {"evaluations": 2, "eval_episodes": 4}
 @contextmanager
 def looping(target, /, algo=None, env_args=None, steps=0, base=None, encoder=None, **settings):
     """A training loop that has made `steps` steps."""
+    # Not at the top: workers import this file, and torch would take them seconds.
+    from marl.config.request import make_request
+    from marl.training.build import build
+
     small = SMALL_ON_POLICY if str(algo).endswith(("ppo", "pqn", "Reinforce")) else SMALL
     small = base or small
     request = make_request(
@@ -33,6 +33,8 @@ def looping(target, /, algo=None, env_args=None, steps=0, base=None, encoder=Non
 
 def mean_return(saved, env, episodes=30):
     """Of the worst-paid agent, in a plain loop."""
+    from marl.policies.acting import Policy
+
     policy, total = Policy(saved), 0.0
     for seed in range(episodes):
         policy.reset()

@@ -23,10 +23,6 @@ class MarlError(ValueError):
         self.key = key
 
 
-class UnknownName(MarlError):
-    """A name is not among the valid ones."""
-
-
 class UnsupportedSpace(MarlError):
     """A space that no network here can read or fill."""
 
@@ -81,7 +77,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> MarlError:
     """The error for a name that is not among `valid`, with the nearest ones that are."""
     names = list(valid)
     nearest = get_close_matches(str(name), names, n=4, cutoff=0.55) or names[:12]
-    return UnknownName(f"unknown {kind} {name!r}; try {', '.join(nearest)}", str(name))
+    return MarlError(f"unknown {kind} {name!r}; try {', '.join(nearest)}", str(name))
 
 
 def missing_extra(what: str, extra: str) -> MarlError:

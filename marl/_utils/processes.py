@@ -33,7 +33,6 @@ sys.path[:], *arguments = pickle.loads(pickle.load(requests))
 from marl._utils.processes import Channel, _serve
 _serve(Channel(requests, answers), *arguments)
 """
-_CREATE_NEW_PROCESS_GROUP = 0x200  # `subprocess` has this name only on Windows
 
 
 class WorkerDied(EOFError):
@@ -45,7 +44,7 @@ class Channel:
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self.closed = threading.Event()  # set once the other end has gone
-        self._outgoing, self._inbox = outgoing, SimpleQueue[bytes]()
+        self.outgoing, self._inbox = outgoing, SimpleQueue[bytes]()
         threading.Thread(target=self._listen, args=(incoming,), daemon=True).start()
 
     @property
@@ -59,8 +58,8 @@ class Channel:
         # safe in the listening thread while this one imports too.
         data = pickle.dumps(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
         with suppress(OSError):
-            self._outgoing.write(data)
-            self._outgoing.flush()
+            self.outgoing.write(data)
+            self.outgoing.flush()
 
     def receive(self) -> Any:
         """The next message. Raises EOFError if none will come."""
@@ -94,19 +93,15 @@ class Worker(Channel):
         search_path: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        # Its own process group keeps the terminal's Ctrl-C from it, and from what it starts.
-        apart: dict[str, Any]
-        if sys.platform == "win32":
-            apart = {"creationflags": _CREATE_NEW_PROCESS_GROUP}
-        else:
-            apart = {"start_new_session": True}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=cwd,
             env={**os.environ, **(environment or {})},
-            **apart,
+            # Its own process group keeps the terminal's Ctrl-C from it, and from what it starts.
+            start_new_session=sys.platform != "win32",
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self.process.stdin and self.process.stdout
         super().__init__(self.process.stdout, self.process.stdin)
@@ -130,18 +125,14 @@ class Worker(Channel):
         self.process.kill()
         self.process.wait()
 
-    def hang_up(self) -> None:
-        """Tells it to end."""
-        with suppress(OSError):
-            self._outgoing.close()
-
 
 def stop(workers: Sequence[Worker]) -> None:
     """Gives each its grace in which to end. Ctrl-C cuts that short, and still leaves none."""
     start = time.monotonic()
     try:
         for worker in workers:
-            worker.hang_up()
+            with suppress(OSError):
+                worker.outgoing.close()
         for worker in workers:
             with suppress(subprocess.TimeoutExpired):
                 worker.process.wait(start + worker.grace - time.monotonic())
@@ -151,14 +142,13 @@ def stop(workers: Sequence[Worker]) -> None:
 
 
 def _serve(parent: Channel, target: str, grace: float) -> None:
-    threading.Thread(target=_end_after, args=(parent, grace), daemon=True).start()
+    def end_after_grace() -> None:
+        parent.closed.wait()
+        time.sleep(grace)
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)  # this worker's own group
+        os._exit(1)
+
+    threading.Thread(target=end_after_grace, daemon=True).start()
     with suppress(EOFError):
         resolve_name(target)(parent)
-
-
-def _end_after(parent: Channel, grace: float) -> None:
-    parent.closed.wait()
-    time.sleep(grace)
-    if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)  # this worker's own group
-    os._exit(1)

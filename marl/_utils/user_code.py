@@ -45,7 +45,7 @@ def code_name(thing: object) -> str:
     attribute = getattr(thing, "__name__", type(thing).__name__)
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
     if module and getattr(module, attribute, None) is thing:
-        file = _file_of(module)
+        file = file_of(module)
         if module.__name__ == "__main__" and file not in _loaded:
             live[UNNAMED + attribute] = thing  # defining it again takes over the name
             return UNNAMED + attribute
@@ -143,7 +143,7 @@ def load_file(path: Path) -> ModuleType:
 
 def adopt_main() -> Path | None:
     """Lets the running script stand for its file, which other processes will then import."""
-    if path := _file_of(main := sys.modules["__main__"]):
+    if path := file_of(main := sys.modules["__main__"]):
         sys.modules[_module_name(path)], _loaded[path] = main, digest(path)
     return path
 
@@ -162,7 +162,7 @@ def users_modules() -> dict[Path, str]:
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] not in others
         and "-packages" not in str(getattr(module, "__dict__", {}).get("__file__"))
-        and (file := _file_of(module))
+        and (file := file_of(module))
     }
 
 
@@ -180,21 +180,18 @@ class Payload:
     """The live objects among some names. A process that unpickles it can `resolve` them."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = [name.removeprefix(BATCHED) for name in names if is_live(name)]
-
-    def __reduce__(self) -> tuple[Any, ...]:
+        self.names = names = [name.removeprefix(BATCHED) for name in names if is_live(name)]
         try:
-            return _unpack, (cloudpickle.dumps({name: resolve(name) for name in self.names}),)
+            self.pickled = cloudpickle.dumps({name: resolve(name) for name in names})
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
             raise MarlError(
-                f"{' or '.join(self.names)} cannot be sent to a worker ({error}): "
+                f"{' or '.join(names)} cannot be sent to a worker ({error}): "
                 "define it at the top level of a file of its own"
             ) from None
 
-
-def _unpack(pickled: bytes) -> Payload:
-    live.update(objects := pickle.loads(pickled))
-    return Payload(objects)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        live.update(pickle.loads(self.pickled))
 
 
 def _load_module(name: str) -> ModuleType:
@@ -207,16 +204,16 @@ def _load_module(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         problem = f"there is no module {name!r}; for a file, write path/to/file.py:name"
-        raise MarlError(problem, key=name) from None
+        raise MarlError(problem) from None
 
 
 def _module_name(path: Path) -> str:
     """The file's own name if that is free, so that its neighbours import the same module."""
-    free = path.stem not in sys.modules or _file_of(sys.modules[path.stem]) == path
+    free = path.stem not in sys.modules or file_of(sys.modules[path.stem]) == path
     return path.stem if free else f"{path.stem}_{zlib.crc32(bytes(path)):x}"
 
 
-def _file_of(module: object) -> Path | None:
+def file_of(module: object) -> Path | None:
     # Not by `getattr`, which makes some libraries' lazy modules load.
     file = getattr(module, "__dict__", {}).get("__file__")
     return Path(file).resolve() if isinstance(file, str) else None

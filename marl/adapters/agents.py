@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +21,16 @@ from marl_envs.entities import parse_layout
 SEARCHED_STEPS = 2000  # for agents, where they are not listed
 MOST_ACTIONS = 100_000  # each is an output of a network
 SEAT = "#"  # marks the names, like car#0, which ids that are made at run time take in turn
-Api = Literal["copies", "joint", "vector", "vmas", "batch"]
 
 
 @dataclass(frozen=True)
 class AgentSpec:
     groups: tuple[Group, ...]
     teams: Teams
-    turn_based: bool
+    teams_declared: bool
     fps: int
-    api: Api = "copies"
-    teams_declared: bool = True
+    turn_based: bool = False
+    joint: bool = False  # one Gymnasium environment holds them all
     vectorized: bool = False  # one call steps all worlds, so more of them cost little
     process_per_world: bool = False
     wrapped: bool = False  # a VectorEnv's wrapper may mix its worlds, as by normalising them
@@ -71,23 +70,17 @@ def names_of(agents: Sequence[Hashable]) -> dict[Hashable, str]:
     plain = [name_of(agent) for agent in agents]
     if any(" at 0x" in name for name in plain):
         return {agent: f"agent_{index}" for index, agent in enumerate(agents)}
-    return dict(
-        zip(agents, plain if len(set(plain)) == len(plain) else map(repr, agents), strict=True)
-    )
+    distinct = len(set(plain)) == len(plain)
+    return {agent: name_of(agent) if distinct else repr(agent) for agent in agents}
 
 
-def agent_spec_for(
-    spaces: Mapping[Any, Any], metadata: Any, api: Api, turn_based: bool = False
-) -> AgentSpec:
+def agent_spec_for(spaces: Mapping[Any, Any], env: Any, **facts: Any) -> AgentSpec:
     """From each agent's observation and action space. Teams that are not declared go by name."""
-    metadata, names = metadata or {}, names_of(list(spaces))
+    metadata, names = getattr(env, "metadata", None) or {}, names_of(list(spaces))
     if not names:
         raise MarlError("it has no agents: set possible_agents")
-    for space in (space for pair in spaces.values() for space in pair):
-        if type(space).__module__.startswith("gym."):
-            raise UnsupportedSpace(
-                "its spaces come from the old gym package: write `from gymnasium import spaces`"
-            )
+    if any(type(s).__module__.startswith("gym.") for pair in spaces.values() for s in pair):
+        raise UnsupportedSpace("its spaces are the old gym's: write `from gymnasium import spaces`")
     prefixes = {name: "agent" for agent, name in names.items() if not isinstance(agent, str)}
     prefixes |= {name: name.rpartition(SEAT)[0] for name in Seats(names.values()).holders}
     try:
@@ -111,45 +104,43 @@ def agent_spec_for(
     declared = metadata.get("teams")
     teams = declared_teams(declared, names) if declared else teams_by_name(groups)
     fps = max(int(metadata.get("render_fps") or 10), 1)
-    return AgentSpec(groups, teams, turn_based, fps, api, bool(declared), vectorized=api == "vmas")
+    return AgentSpec(groups, teams, bool(declared), fps, **facts)
 
 
-def spaces_of(world: Adapter) -> dict[Hashable, Any]:
+def spaces_of(adapter: Adapter) -> dict[Hashable, Any]:
     """Every agent's spaces. Without `possible_agents`, random play finds out who appears."""
-    if agents := world.possible_agents:
+    if agents := adapter.possible_agents():
         try:
-            return {agent: world.spaces(agent) for agent in agents}
+            return {agent: adapter.spaces(agent) for agent in agents}
         except (AttributeError, KeyError):  # some environments make their spaces in reset()
-            list(world.reset(0))
-            return {agent: world.spaces(agent) for agent in agents}
+            list(adapter.reset(0))
+            return {agent: adapter.spaces(agent) for agent in agents}
     rng, spaces, actions = np.random.default_rng(0), dict[Hashable, Any](), dict[Hashable, Any]()
     crowds, playing, latest_arrival = list[Counter[str]](), set[Hashable](), 0
     for number in range(SEARCHED_STEPS):
         playing = playing if actions else set()
-        steps = list(world.step(actions) if actions else world.reset(int(rng.integers(2**31))))
+        steps = list(adapter.step(actions) if actions else adapter.reset(int(rng.integers(2**31))))
         masks = {s.agent: find_mask(s.observation, s.info) for s in steps if s.acting}
         latest_arrival = number if masks.keys() - spaces.keys() else latest_arrival
-        spaces |= {agent: world.spaces(agent) for agent in masks}
+        spaces |= {agent: adapter.spaces(agent) for agent in masks}
         actions = {a: random_action(spaces[a][1], mask, rng) for a, mask in masks.items()}
         playing |= masks.keys()
         crowds.append(Counter(map(_kind, playing)))
         playing -= {s.agent for s in steps if s.terminated or s.truncated}
-    given = (getattr(world.env, "metadata", None) or {}).get("max_agents")
-    endless = latest_arrival > SEARCHED_STEPS / 2 and len(spaces) > 2 * max(
-        map(Counter.total, crowds)
-    )
-    if given or endless:
-        seats: dict[Hashable, Any] = {}
-        for kind, pair in {_kind(agent): pair for agent, pair in spaces.items()}.items():
-            counts = {crowd[kind] for crowd in crowds}
-            count = given or max(counts) * (1 if len(counts) == 1 else 2)  # with room to grow
-            seats |= {f"{kind}{SEAT}{index}": pair for index in range(count)}
-        return seats
+    given = (getattr(adapter.env, "metadata", None) or {}).get("max_agents")
+    most = max(map(Counter.total, crowds))
+    if not (given or (latest_arrival > SEARCHED_STEPS / 2 and len(spaces) > 2 * most)):
+        return {agent: spaces[agent] for agent in sorted(spaces, key=_natural_order)}
+    seats: dict[Hashable, Any] = {}  # for ids that keep coming
+    for kind, pair in {_kind(agent): pair for agent, pair in spaces.items()}.items():
+        counts = {crowd[kind] for crowd in crowds}
+        count = given or max(counts) * (1 if len(counts) == 1 else 2)  # with room to grow
+        seats |= {f"{kind}{SEAT}{index}": pair for index in range(count)}
+    return seats
 
-    def natural(agent: Hashable) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_of(agent))
 
-    return {agent: spaces[agent] for agent in sorted(spaces, key=natural)}
+def _natural_order(agent: Hashable) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_of(agent))
 
 
 def _kind(agent: Hashable) -> str:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -10,16 +11,16 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from marl._utils.errors import EnvError, MarlError, warn
-from marl.adapters import behaviour, checks
+from marl.adapters import behaviour
 from marl.adapters.agents import AgentSpec
 from marl.adapters.arguments import restored
 from marl.adapters.copies import Copy
-from marl.adapters.external import ExternalBatch, Source
-from marl.adapters.failures import Failures, close_quietly, guarded
+from marl.adapters.external import ExternalBatch, Shard
+from marl.adapters.failures import ANY_ERROR, Failures, guarded
 from marl.adapters.probing import Probe, find_action_scale, probe
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, teams_by_name
-from marl.adapters.user_batch import Own, OwnBatch
+from marl.adapters.user_batch import UserBatch, UserShard
 from marl.adapters.vector import Vector
 from marl.adapters.vmas import Vmas
 from marl.adapters.workers import Remote
@@ -31,7 +32,6 @@ from marl_envs.catalog import make_game
 
 IMAGE_SIZE = 48
 T = TypeVar("T")
-SIMULATORS: dict[str, type[Source]] = {"batch": Own, "vector": Vector, "vmas": Vmas}
 ALONE = "two copies of the environment in one process share state, or cannot both start"
 UNSHARE = (
     "Look for a class attribute, a global or a default argument that is edited, and make it anew "
@@ -40,6 +40,7 @@ UNSHARE = (
 
 
 class Survey(NamedTuple):
+    kind: type[Shard]
     agent_spec: AgentSpec
     probe: Probe
     totals: list[float]
@@ -51,7 +52,7 @@ def open_batch(env_spec: EnvSpec, worlds: int, workers: int = 0, render: bool = 
             return make_game(env_spec.name, restored(env_spec.args), worlds)
         except ValueError as error:
             raise MarlError(f"{env_spec.name}: {error}") from None
-    agent_spec, facts, _ = _once(_survey, env_spec)
+    kind, agent_spec, facts, _ = _once(_survey, env_spec)
     scale = env_spec.settings.get("action_scale", facts.action_scale)
     agent_spec = _noted(agent_spec, scale, env_spec.settings.get("image_size", IMAGE_SIZE))
     if env_spec.contest and len(agent_spec.teams) == 1 and not agent_spec.teams_declared:
@@ -62,14 +63,13 @@ def open_batch(env_spec: EnvSpec, worlds: int, workers: int = 0, render: bool = 
                 "these agents seem to be one team, but a contest needs several, so they are "
                 f"taken as {describe_teams(teams)}"
             )
-    return _open(env_spec, agent_spec, worlds, workers, render)
+    return _open(env_spec, kind, agent_spec, worlds, workers, render)
 
 
 def probe_env(batch: Batch) -> Probe:
     """The facts about the environment behind a batch of one world, which is left reset."""
-    facts = (
-        _once(_survey, batch.env_spec).probe if isinstance(batch, ExternalBatch) else probe(batch)
-    )
+    external = isinstance(batch, ExternalBatch) and batch.env_spec
+    facts = _once(_survey, external).probe if external else probe(batch)
     batch.reset(0)
     contest = len(batch.teams) > 1 and batch.teams != facts.teams  # the user has asked for one
     return replace(facts, teams=[list(t) for t in batch.teams], rivals=True) if contest else facts
@@ -79,14 +79,14 @@ def measure_behaviour(env_spec: EnvSpec) -> list[float]:
     """The `behaviour.totals` on which two copies agree. Empty if it ignores its seed."""
     if not env_spec.built_in:
         return _once(_survey, env_spec).totals
-    return behaviour.totals(checks.recorded(partial(open_batch, env_spec), 1))
+    return behaviour.totals(behaviour.recorded(partial(open_batch, env_spec)))
 
 
 def assumptions(batch: Batch) -> list[str]:
     """What training has assumed about the environment, for it to say as it begins."""
     found = []
     if not batch.teams_declared and len(batch.agents) > 1:
-        how = "give teams to seat()" if isinstance(batch, OwnBatch) else 'set metadata["teams"]'
+        how = "give teams to seat()" if isinstance(batch, UserBatch) else 'set metadata["teams"]'
         found += [
             f"Teams, assumed from random play: {describe_teams(batch.teams)}",
             f'  If this is wrong, {how}, as in [["a", "b"], ["c"]]',
@@ -99,87 +99,81 @@ def assumptions(batch: Batch) -> list[str]:
 def _once(find: Callable[..., T], env_spec: EnvSpec, *arguments: Any) -> T:
     """Closing a copy may quit pygame for all, so nothing is found out twice."""
     key = f"{find.__name__} {env_spec.args}"
-    if key not in env_spec.learnt:
+    if key not in env_spec.cache:
         # These failures are not the run's, which will report its own.
         failures = Failures(env_spec.failures.limit, quiet=True)
-        generators = random.getstate(), np.random.get_state()  # which a pinned batch seeds
+        generators = random.getstate(), np.random.get_state()  # which a comparison seeds
         try:
-            env_spec.learnt[key] = find(replace(env_spec, failures=failures), *arguments)
+            env_spec.cache[key] = find(replace(env_spec, failures=failures), *arguments)
         finally:
             random.setstate(generators[0])
             np.random.set_state(generators[1])
-    return cast(T, env_spec.learnt[key])
+    return cast(T, env_spec.cache[key])
 
 
 def _survey(env_spec: EnvSpec) -> Survey:
-    agent_spec = _describe(env_spec)
-    opener = partial(_open, replace(env_spec, pinned=True), agent_spec)
+    kind, spec = _describe(env_spec)
+    opener = partial(_open, replace(env_spec, seed_globals=True), kind, spec)
     # The worlds of a vectorized simulator draw from one generator, so world 0 depends on the rest.
-    independent = not (agent_spec.vectorized or agent_spec.wrapped)
-    totals, interfere = checks.compare_copies(opener, beside=independent)
-    if interfere and agent_spec.api in SIMULATORS:
+    totals, interfere = behaviour.compare_copies(opener, not (spec.vectorized or spec.wrapped))
+    if interfere and kind is not Copy:
         raise EnvError(f"{env_spec.name}: {ALONE}. {UNSHARE}")
-    agent_spec = replace(agent_spec, process_per_world=agent_spec.process_per_world or interfere)
+    spec = replace(spec, process_per_world=spec.process_per_world or interfere)
 
-    scale = find_action_scale(agent_spec.groups, partial(_open, env_spec, agent_spec, 1))
-    with _open(env_spec, _noted(agent_spec, scale, IMAGE_SIZE), 1) as batch:
+    scale = find_action_scale(spec.groups, partial(_open, env_spec, kind, spec, 1))
+    with _open(env_spec, kind, _noted(spec, scale, IMAGE_SIZE), 1) as batch:
         # A user's own Batch can be resumed exactly, and its count of steps could not.
-        facts = probe(batch, agent_spec.api != "batch", cooperative=agent_spec.api == "joint")
+        facts = probe(batch, find_limit=kind is not UserShard, cooperative=spec.joint)
     if interfere:
         warn(f"{ALONE}, so each world gets a process of its own. If that is not meant: {UNSHARE}")
-    facts = replace(
-        facts,
-        action_scale=scale,
-        divisible=agent_spec.api not in SIMULATORS and not interfere,
-        process_per_world=agent_spec.process_per_world,
-    )
-    agent_spec = replace(
-        agent_spec,
-        teams=facts.teams,
-        teams_untested=not (facts.paid or agent_spec.teams_declared) and len(facts.teams[0]) > 1,
-        hidden_limit=facts.hidden_limit,
-        info=tuple(facts.info),
-    )
-    return Survey(agent_spec, facts, totals)
+    facts = replace(facts, action_scale=scale, process_per_world=spec.process_per_world)
+    untested = not (facts.paid or spec.teams_declared) and len(facts.teams[0]) > 1
+    spec = replace(spec, teams=facts.teams, teams_untested=untested)
+    spec = replace(spec, hidden_limit=facts.hidden_limit, info=tuple(facts.info))
+    return Survey(kind, spec, replace(facts, divisible=kind is Copy and not interfere), totals)
 
 
-def _describe(env_spec: EnvSpec) -> AgentSpec:
+def _describe(env_spec: EnvSpec) -> tuple[type[Shard], AgentSpec]:
     env = env_spec.make()
+    kind: Any = Vmas if hasattr(env, "reset_at") else Copy
+    kind = UserShard if isinstance(env, Batch) else Vector if isinstance(env, VectorEnv) else kind
     try:
         with guarded(env_spec.name, "as it began"):
-            if isinstance(env, Batch):
-                return Own.describe(env)
-            if isinstance(env, VectorEnv):
-                return Vector.describe(env)
-            return Vmas.describe(env) if hasattr(env, "reset_at") else Copy.describe(env)
+            return kind, kind.describe(env)
     finally:
-        close_quietly(env)
+        with suppress(*ANY_ERROR):
+            env.close()
 
 
 def _open(
-    env_spec: EnvSpec, agent_spec: AgentSpec, worlds: int, workers: int = 0, render: bool = False
+    env_spec: EnvSpec,
+    kind: type[Shard],
+    spec: AgentSpec,
+    worlds: int,
+    workers: int = 0,
+    render: bool = False,
 ) -> Batch:
-    if kind := SIMULATORS.get(agent_spec.api):
+    if kind is not Copy:
         if workers:
             warn("workers has no effect: a batched simulator runs in this process")
-        batch = OwnBatch if kind is Own else ExternalBatch
-        return batch(env_spec, agent_spec, kind, worlds, 1, render)
-    alone = agent_spec.process_per_world
+        batch = UserBatch if kind is UserShard else ExternalBatch
+        return batch(env_spec, spec, kind, worlds, 1, render)
+    alone = spec.process_per_world
     # Only a world in another process can be rebuilt after a crash or a hang.
     if alone or (not render and (env_spec.failures.limit or (workers and worlds > 1))):
-        if not (problem := _once(_worker_problem, env_spec, agent_spec)):
-            parts = worlds if alone else min(max(workers, 1), worlds)
-            return ExternalBatch(env_spec, agent_spec, Remote, worlds, parts, render)
+        if not (problem := _once(_worker_problem, env_spec, spec)):
+            count = worlds if alone else min(max(workers, 1), worlds)
+            return ExternalBatch(env_spec, spec, Remote, worlds, count, render)
         fix = "Set it up in its factory or in a scenario script, which every process runs"
         if alone:
             raise EnvError(f"{env_spec.name}: {ALONE}, and {problem}. {fix}")
         warn(f"the environment runs in this process, since {problem}. {fix}")
-    return ExternalBatch(env_spec, agent_spec, Copy, worlds, worlds, render)
+    return ExternalBatch(env_spec, spec, Copy, worlds, worlds, render)
 
 
-def _worker_problem(env_spec: EnvSpec, agent_spec: AgentSpec) -> str | None:
-    opener = partial(ExternalBatch, replace(env_spec, pinned=True), agent_spec, parts=1)
-    return checks.worker_problem(partial(opener, Remote), partial(opener, Copy))
+def _worker_problem(env_spec: EnvSpec, spec: AgentSpec) -> str | None:
+    opener = partial(ExternalBatch, replace(env_spec, seed_globals=True), spec)
+    return behaviour.worker_problem(partial(opener, Remote), partial(opener, Copy))
 
 
 def _noted(agent_spec: AgentSpec, scale: float | None, side: int | None) -> AgentSpec:

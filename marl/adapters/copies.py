@@ -11,13 +11,12 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper, turn_based_aec
 
 from marl._utils.errors import EnvError, MarlError, warn
 from marl.adapters.agents import AgentSpec, Seats, agent_spec_for, name_of, names_of, spaces_of
-from marl.adapters.apis import Adapter, AgentStep, GymAdapter, ParallelAdapter
-from marl.adapters.external import ExternalBatch, Source, joined
+from marl.adapters.apis import Adapter, AECAdapter, AgentStep, ParallelAdapter
+from marl.adapters.external import ExternalBatch, Shard, joined
 from marl.adapters.failures import ANY_ERROR
-from marl.adapters.joint import JointAdapter, pays_each_agent
-from marl.adapters.rendering import image_from, rendered
+from marl.adapters.joint import JointEnv
+from marl.adapters.rendering import rendered
 from marl.adapters.teams import few
-from marl.adapters.turns import AECAdapter
 from marl.adapters.writing import NO_FINAL_OBSERVATION
 from marl_envs.batch import Actions, Array
 
@@ -30,32 +29,29 @@ NEEDLESS_CHECKS = (
 OLD_GYM = "; it is built on the old gym package, so write `import gymnasium as gym`"
 
 
-class Copy(Source):
+class Copy(Shard):
     """One world: a PettingZoo or Gymnasium environment."""
 
     def __init__(self, batch: ExternalBatch, worlds: slice) -> None:
         super().__init__(batch, worlds)
-        env, self.world = batch.env_spec.make(batch.render), worlds.start
-        self.adapter = adapter_for(env, batch.agent_spec.api == "joint")
-        self.env = self.adapter.env
-        if self.world and self.env.unwrapped is batch.sources[0].env.unwrapped:
-            raise MarlError(
-                f"{batch.name} returns the same environment twice: make a new one each call"
-            )
-        self._names = names_of(self.adapter.possible_agents)
+        self.env, self.world = _plain(batch.env_spec.make(batch.render)), worlds.start
+        self.adapter = _adapter(self.env, batch.agent_spec.joint)
+        if self.world and self.env.unwrapped is batch.shards[0].env.unwrapped:
+            raise MarlError(f"{batch.name} returns the same environment twice: make a new one")
+        self._names = names_of(self.adapter.possible_agents())
         self._places = {
             agent: (group.name, seat, group.slots.start + seat)
             for group in batch.groups
             for seat, agent in enumerate(group.agents)
         }
         self._movers: dict[Hashable, int] = {}  # each with its slot
+        self._one_list: tuple[list[Any], list[Any]] = [], []  # and all that it held
 
     @classmethod
     def describe(cls, env: Any) -> AgentSpec:
-        joint = isinstance(env, gymnasium.Env) and pays_each_agent(env)
-        adapter = adapter_for(env, joint)
-        spaces, metadata = spaces_of(adapter), getattr(adapter.env, "metadata", None)
-        return agent_spec_for(spaces, metadata, "joint" if joint else "copies", adapter.turn_based)
+        joint = isinstance(env, gymnasium.Env) and JointEnv(env).pays_each_agent()
+        spaces = spaces_of(_adapter(env := _plain(env), joint))
+        return agent_spec_for(spaces, env, turn_based=isinstance(env, AECEnv), joint=joint)
 
     @classmethod
     def prepared(cls, batch: ExternalBatch, actions: Actions, acting: Array) -> Any:
@@ -75,7 +71,13 @@ class Copy(Source):
         self._present: set[Hashable] = set()  # those who hold a seat and have not ended
         for seen in self.now.observations.values():
             seen[self.world] = 0
+        # Where `agents` is `possible_agents` itself, one that leaves would never play again.
+        listed, roster = self._one_list
+        listed[:] = roster
         self._receive(self.adapter.reset(self.new_seed()))
+        agents: Any = getattr(bare := self.env.unwrapped, "agents", None)
+        if isinstance(agents, list) and agents is getattr(bare, "possible_agents", None):
+            self._one_list = agents, list(agents)
 
     def step(self, actions: Any, acting: Array) -> None:
         if self.now.first[self.world]:
@@ -91,13 +93,17 @@ class Copy(Source):
         except ANY_ERROR as error:
             raise MarlError(f"{self.batch.name} has no usable state(): {error!r}") from error
 
-    def frame(self) -> Array:
-        return image_from(lambda: rendered(self.env), self.batch.name)
+    def render(self) -> Any:
+        return rendered(self.env)
 
     def doing(self) -> str:
-        who = few([name_of(agent) for agent in self._movers])
-        doing = f"it raised this error on the move of {who}" if who else "reset() failed"
-        return "; ".join([doing, *self.adapter.suspicions(self._movers)])
+        if not self._movers:
+            return "reset() failed"
+        doing = f"it raised this error on the move of {few([*map(name_of, self._movers)])}"
+        listed = getattr(self.env, "agents", ()) if isinstance(self.env, ParallelEnv) else ()
+        if idle := [agent for agent in listed if agent not in self._movers]:
+            doing += f"; {idle[0]} is in env.agents, but gets no action: it has ended, or is unseen"
+        return doing
 
     def _seat(self, step: AgentStep) -> str:
         name = self._seats.take(step.agent, self._present)[0]
@@ -143,18 +149,22 @@ class Copy(Source):
         self.afterstates = joined([offered[slot] for slot in sorted(offered)]) if offered else {}
 
 
-def adapter_for(env: Any, joint: bool) -> Adapter:
-    if isinstance(env, turn_based_aec_to_parallel_wrapper):  # it is turn-based all the same
-        env = env.aec_env
+def _plain(env: Any) -> Any:
+    """Without the wrappers that only cost time, or that hide its turns."""
+    if isinstance(env, turn_based_aec_to_parallel_wrapper):
+        return env.aec_env
     while type(env) is aec_to_parallel_wrapper and type(env.aec_env) in NEEDLESS_CHECKS:
         env.aec_env = env.aec_env.env
-    for api, kind in (
-        (AECEnv, AECAdapter),
-        (ParallelEnv, ParallelAdapter),
-        (gymnasium.Env, JointAdapter if joint else GymAdapter),
-    ):
-        if isinstance(env, api):
-            return kind(env)
+    return env
+
+
+def _adapter(env: Any, joint: bool) -> Adapter:
+    if isinstance(env, AECEnv):
+        return AECAdapter(env)
+    if isinstance(env, ParallelEnv):
+        return ParallelAdapter(env)
+    if isinstance(env, gymnasium.Env):
+        return ParallelAdapter(JointEnv(env)) if joint else Adapter(env)
     old = any(base.__module__.startswith("gym.") for base in type(env).__mro__)
     raise MarlError(
         f"the factory returned {type(env).__name__}, not a PettingZoo ParallelEnv or AECEnv, "

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from marl._utils.errors import MarlError
-from marl.adapters.external import ExternalBatch, Source
+from marl.adapters.external import ExternalBatch, Shard
 from marl.spaces.nested import assemble
-from marl_envs.batch import Array, Batch, Group
+from marl_envs.batch import Actions, Array, Batch, Group
 
 
-class Simulator(Source):
+class Simulator(Shard):
     """All the worlds of a batch."""
 
     def __init__(self, batch: ExternalBatch, worlds: slice) -> None:
@@ -43,6 +43,10 @@ class Simulator(Source):
         if self._device is None:
             return array
         return sys.modules["torch"].as_tensor(array, device=self._device)
+
+    def rows(self, group: Group, actions: Actions) -> Array:
+        """The group's actions as `[world, agent, size]`."""
+        return np.reshape(actions[group.name], (self.batch.worlds, group.size, -1))
 
     def native_actions(self, group: Group, rows: Array) -> Any:
         """From rows `[..., size]`, an array for each part of the action space."""

@@ -1,7 +1,7 @@
 """A user's own `marl_envs.Batch`, with its steps checked and its observations as rows."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -10,41 +10,29 @@ from marl._utils.errors import EnvError
 from marl.adapters.agents import AgentSpec
 from marl.adapters.external import ExternalBatch
 from marl.adapters.failures import guarded
-from marl.adapters.rendering import image_from
 from marl.adapters.simulators import Simulator
 from marl.adapters.teams import teams_by_name
 from marl.spaces.masks import MASK
 from marl_envs.batch import Actions, Array, Batch, Step
 
-if TYPE_CHECKING:
-    from marl_envs.drawing.scene import Scene
 
-
-class Own(Simulator):
+class UserShard(Simulator):
     """A user's `marl_envs.Batch`, which may be a `Game`."""
 
     @classmethod
     def describe(cls, env: Batch) -> AgentSpec:
         if not hasattr(env, "groups"):
-            raise EnvError(
-                "it has no agents: call self.seat({agent: (observation_space, action_space)}) "
-                "in __init__"
-            )
+            raise EnvError("it has no agents: call self.seat({agent: spaces}) in __init__")
         declared = bool(getattr(env, "teams", None)) and env.teams_declared
         teams = [list(team) for team in env.teams] if declared else teams_by_name(env.groups)
-        return AgentSpec(
-            env.groups, teams, env.turn_based, env.fps, "batch", declared, vectorized=True
-        )
+        return AgentSpec(env.groups, teams, declared, env.fps, env.turn_based, vectorized=True)
 
     def restart(self) -> None:
         self.read(self.env.reset(self.new_seed()))
 
     def step(self, actions: Actions, acting: Array) -> None:
         self.pass_on_cuts(self.now.first, acting)
-        moves = {
-            g.name: self.native_actions(g, np.reshape(actions[g.name], (len(acting), g.size, -1)))
-            for g in self.batch.groups
-        }
+        moves = {g.name: self.native_actions(g, self.rows(g, actions)) for g in self.batch.groups}
         step = self.env.step(moves) or self.env.now
         if (self.now.first != self.numpy(step.first)).any():
             raise EnvError(
@@ -59,8 +47,8 @@ class Own(Simulator):
         with guarded(self.batch.name, "in state()"):
             return np.array(self.numpy(self.env.state()), np.float32).reshape(self.batch.worlds, -1)
 
-    def frame(self) -> Array:
-        return image_from(lambda: self.numpy(self.env.frame()), self.batch.name)
+    def render(self) -> Any:
+        return self.numpy(self.env.frame())
 
     def pass_on_cuts(self, done: Array, acting: Array) -> None:
         """The trainer may have cut episodes short, which it does in its own copy of the flags."""
@@ -94,12 +82,12 @@ class Own(Simulator):
         self.afterstates = self.numpy(step.afterstates)
 
 
-class OwnBatch(ExternalBatch):
+class UserBatch(ExternalBatch):
     """It also passes on what only a user's own Batch can have: a bot, a scene and snapshots."""
 
     @property
-    def own(self) -> Own:
-        return cast(Own, self.sources[0])
+    def own(self) -> UserShard:
+        return cast(UserShard, self.shards[0])
 
     @property
     def has_bot(self) -> bool:
@@ -112,19 +100,18 @@ class OwnBatch(ExternalBatch):
         with guarded(self.name, "in bot()"):
             return np.asarray(own.numpy(own.env.bot(group, seats, own.native(seen), legal)))
 
-    def scene(self) -> "Scene | None":
-        scene: Scene | None = self.own.env.scene()
-        return scene
+    def scene(self) -> Any:
+        return self.own.env.scene()
 
-    def snapshot(self) -> dict[str, Any] | None:
-        if self._broken:
+    def snapshot(self) -> Any:
+        if self.own.broken:
             return None
         self.own.pass_on_cuts(self.now.done, self.now.acting)
-        snapshot: dict[str, Any] | None = self.own.env.snapshot()
-        return snapshot
+        return self.own.env.snapshot()
 
     def restore(self, snapshot: Mapping[str, Any]) -> Step:
-        own, self._unstarted = self.own, set()
+        own = self.own
+        own.started = True
         own.env.restore(snapshot)
         self.now.first[:] = own.numpy(own.env.now.first)
         own.read(own.env.now)

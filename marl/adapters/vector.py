@@ -1,8 +1,7 @@
 """A Gymnasium VectorEnv, in any of its autoreset modes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from marl._utils.errors import EnvError, warn
 from marl.adapters.agents import AgentSpec, agent_spec_for
-from marl.adapters.apis import GYMNASIUM_AGENT, gym_step, unpack
-from marl.adapters.rendering import image_from
+from marl.adapters.apis import GYMNASIUM_AGENT, reset_env, step_env
 from marl.adapters.simulators import Simulator
 from marl.adapters.writing import NO_FINAL_OBSERVATION
 from marl.spaces.masks import MASK
@@ -37,8 +35,9 @@ class Vector(Simulator):
     def describe(cls, env: Any) -> AgentSpec:
         _mode(env)  # or refuse
         spaces = env.single_observation_space, env.single_action_space
-        return replace(
-            agent_spec_for({GYMNASIUM_AGENT: spaces}, env.metadata, "vector"),
+        return agent_spec_for(
+            {GYMNASIUM_AGENT: spaces},
+            env,
             vectorized=not _has_copies(env),
             wrapped=env is not env.unwrapped,
             process_per_world=isinstance(env.unwrapped, AsyncVectorEnv),
@@ -49,39 +48,35 @@ class Vector(Simulator):
         self._mode, self._codec = _mode(self.env), self.out.action_codec[self._group.name]
         self._held = np.zeros((worlds, self._codec.size))
         self._ended, self._hidden = np.zeros((2, worlds), bool)  # the first, by the VectorEnv
-        self._begin(~self._ended, *self._reset_env(seed=self.new_seed()))
+        self._begin(~self._ended, *self._call(reset_env, seed=self.new_seed()))
 
     def step(self, actions: Actions, acting: Array) -> None:
         moving, first = acting[:, 0], self.now.first
-        self._held[moving] = np.reshape(actions[self._group.name], self._held.shape)[moving]
+        self._held[moving] = self.rows(self._group, actions)[moving, 0]
         cut = first & ~self._ended
         if cut.any() and (first | self._hidden).all():
             return self.restart()
         if cut.any() and (self._mode == AutoresetMode.DISABLED or _has_copies(self.env)):
             with suppress(ValueError):  # from a wrapper such as NormalizeObservation
-                starting = cut | self._ended
-                return self._begin(starting, *self._reset_env(options={"reset_mask": starting}))
+                return self._reset_some(cut | self._ended)
         self._hidden |= cut
         if self._mode == AutoresetMode.NEXT_STEP or not self._ended.any():
             self._step_env()
         elif self._mode == AutoresetMode.SAME_STEP:
             self._begin(self._ended, *self._latest)
         else:
-            self._begin(self._ended, *self._reset_env(options={"reset_mask": self._ended.copy()}))
+            self._reset_some(self._ended)
 
-    def frame(self) -> Array:
-        def first() -> Any:
-            frames = self.env.render()
-            return self.numpy(frames if frames is None or isinstance(frames, str) else frames[0])
+    def render(self) -> Any:
+        frames = self.env.render()
+        return self.numpy(frames if frames is None or isinstance(frames, str) else frames[0])
 
-        return image_from(first, self.batch.name)
+    def _reset_some(self, worlds: Array) -> None:
+        self._begin(worlds, *self._call(reset_env, options={"reset_mask": worlds.copy()}))
 
-    def _reset_env(self, **arguments: Any) -> Any:
-        return unpack(self._call(lambda: self.env.reset(**arguments)), "reset", "seen, infos")
-
-    def _call(self, function: Any) -> Any:
+    def _call(self, function: Callable[..., Any], **arguments: Any) -> Any:
         try:
-            return function()
+            return function(self.env, **arguments)
         except KeyboardInterrupt as error:
             # An AsyncVectorEnv passes on the Ctrl-C that reached its processes. The run is whole.
             if error.args and isinstance(error.args[0], KeyboardInterrupt):
@@ -98,10 +93,10 @@ class Vector(Simulator):
         now, group, starting = self.now, self._group, self._ended
         if self._hidden.any():
             masks = now.masks[group.name][self._hidden, 0] if now.masks else None
-            draws = self._codec.random(self._seeds, (int(self._hidden.sum()),), masks)
+            draws = self._codec.random(self.rng, (int(self._hidden.sum()),), masks)
             self._held[self._hidden] = self._codec.from_unit(draws)
         actions = self.native_actions(group, self._held)
-        observations, *outcome, infos = self._call(lambda: gym_step(self.env, actions))
+        observations, *outcome, infos = self._call(step_env, action=actions)
         rewards, terminated, truncated = (np.ravel(self.numpy(part)) for part in outcome)
         if any(part.size != self.batch.worlds for part in (rewards, terminated, truncated)):
             raise EnvError("a VectorEnv must give one reward and two flags for each world")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from marl._utils.errors import EnvError, warn
 from marl.spaces.actions import ActionCodec
-from marl.spaces.masks import MASK, find_mask, unread_masks
+from marl.spaces.masks import MASK, find_mask, refuse_unread_masks
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Group, Step
 
@@ -30,10 +30,16 @@ class StepWriter:
     """A `place` is an index into a group's `[world, agent]`, or into `[world, slot]`."""
 
     def __init__(self, groups: Sequence[Group], worlds: int) -> None:
-        self.groups, self.now = groups, blank_step(groups, worlds)
-        self.agents = [agent for group in groups for agent in group.agents]
+        self.groups, self.agents = groups, [agent for group in groups for agent in group.agents]
         self.obs_codec = {g.name: ObservationCodec(g.observation_space) for g in groups}
         self.action_codec = {g.name: ActionCodec(g.action_space) for g in groups}
+        observations, masks = {}, {}
+        for group in groups:
+            codec, each = self.obs_codec[group.name], (worlds, group.size)
+            observations[group.name] = np.zeros((*each, codec.length), codec.dtype)
+            if actions := self.action_codec[group.name].discrete:  # a mask may come in any info
+                masks[group.name] = np.ones((*each, actions), bool)
+        self.now = Step.blank(observations, masks)
         self.masked: set[str] = set()  # groups; until a mask turns up, theirs stay all true
         self._unsearched = SEARCHED
         self._unwarned = {name: _bounds(codec) for name, codec in self.obs_codec.items()}
@@ -73,7 +79,7 @@ class StepWriter:
                 masks[place] = True
             elif self._unsearched and not final:
                 self._unsearched -= 1
-                _refuse_unread_masks(seen, info, env, masks[place].shape)
+                refuse_unread_masks(seen, info, env, masks[place].shape)
         except (ValueError, TypeError, LookupError) as error:
             raise EnvError(
                 f"the {part} of {who} does not fit ({error}): make it match the agent's space"
@@ -120,25 +126,6 @@ class StepWriter:
                 if (seen < bounds[0]).any() or (seen > bounds[1]).any():
                     self._unwarned[group.name] = None
                     warn(f"observations of {group.name!r} stray past their bounds: widen the space")
-
-
-def blank_step(groups: Sequence[Group], worlds: int) -> Step:
-    observations, masks = {}, {}
-    for group in groups:
-        codec, each = ObservationCodec(group.observation_space), (worlds, group.size)
-        observations[group.name] = np.zeros((*each, codec.length), codec.dtype)
-        if actions := ActionCodec(group.action_space).discrete:  # a mask may turn up in any info
-            masks[group.name] = np.ones((*each, actions), bool)
-    return Step.blank(observations, masks)
-
-
-def _refuse_unread_masks(seen: Any, info: Any, env: Any, shape: tuple[int, ...]) -> None:
-    for place in unread_masks(seen, info, getattr(env, "unwrapped", env), shape):
-        raise EnvError(
-            f"{place} looks like a mask, but is not read, so illegal moves would be played. Give "
-            f'one flag for each action as observation["{MASK}"] or info["{MASK}"], with all of '
-            "them set if every action is legal"
-        )
 
 
 def _is_number(value: Any, shape: tuple[int, ...]) -> bool:

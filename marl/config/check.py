@@ -12,8 +12,7 @@ from marl._utils.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
 from marl._utils.text import command, one_line
 from marl._utils.user_code import is_live
 from marl.adapters.batches import open_batch, probe_env
-from marl.adapters.behaviour import first_difference, record
-from marl.adapters.checks import recorded
+from marl.adapters.behaviour import agree, record, recorded
 from marl.adapters.probing import RandomPlay
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, few
@@ -25,6 +24,14 @@ from marl_envs.batch import Batch
 KERNEL_WORLDS = 1024
 TIMED_SECONDS = 1.5
 GROUPS_SHOWN = 6
+UNSEEDED = (
+    "unseeded randomness: two copies with the same seed and actions differ, so runs cannot be "
+    "repeated. In reset(), set self.rng = np.random.default_rng(seed), and draw only from that"
+)
+UNSAVED = (
+    "a copy that is restored from a snapshot behaves differently, so resume will not be "
+    "exact. A Game must keep all of its state in self.arrays, and draw only from self.rng"
+)
 
 
 def check(
@@ -50,7 +57,7 @@ def check(
         warnings.simplefilter("always", EnvWarning)
         try:
             report |= _describe(env_spec, problems)
-            problems += _unseeded(env_spec) or _unsaved(env_spec)
+            problems += _unrepeatable(env_spec)
             undrawable = _undrawable(env_spec)
             report |= {"trainable": True, "command": _command(target, env, env_args, env_spec)}
         except (EnvError, UnsupportedSpace) as error:
@@ -153,18 +160,11 @@ def _play(batch: Batch) -> tuple[int, float, bool, set[str]]:
     return steps, seconds, paid, masked
 
 
-def _unseeded(env_spec: EnvSpec) -> list[str]:
-    number = first_difference(*(recorded(partial(open_batch, env_spec), 1) for _ in range(2)))
-    problem = (
-        f"unseeded randomness: two copies with the same seed and actions differ by step {number}, "
-        "so runs cannot be repeated. In reset(), set self.rng = np.random.default_rng(seed), and "
-        "draw only from that"
-    )
-    return [] if number is None else [problem]
-
-
-def _unsaved(env_spec: EnvSpec) -> list[str]:
-    with open_batch(env_spec, 1) as first, open_batch(env_spec, 1) as second:
+def _unrepeatable(env_spec: EnvSpec) -> list[str]:
+    opener = partial(open_batch, env_spec)
+    if not agree(recorded(opener), recorded(opener)):
+        return [UNSEEDED]
+    with opener(1) as first, opener(1) as second:
         play = RandomPlay(first)
         first.reset(1), second.reset(2)
         for _ in range(3):
@@ -172,12 +172,7 @@ def _unsaved(env_spec: EnvSpec) -> list[str]:
         if (snapshot := first.snapshot()) is None:
             return []
         second.restore(snapshot)
-        number = first_difference(record(first, reset=False), record(second, reset=False))
-    problem = (
-        "a copy that is restored from a snapshot behaves differently, so resume will not be "
-        "exact. A Game must keep all of its state in self.arrays, and draw only from self.rng"
-    )
-    return [] if number is None else [problem]
+        return [] if agree(record(first, reset=False), record(second, reset=False)) else [UNSAVED]
 
 
 def _undrawable(env_spec: EnvSpec) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from marl._utils import bundle, user_code
 from marl._utils.errors import MarlError, loading
-from marl.adapters.spec import EnvSpec, env_spec_for
+from marl.adapters.spec import EnvSpec
 from marl.config.scenario import Algo, Preset, has_own_code
 from marl.storage.config import Config, read_config, validate
 from marl.storage.folder import Folder
@@ -54,7 +54,7 @@ def make_request(
 ) -> Request:
     name, base, source, saved = _base(target, with_env=not env)
     script = str(base.script) if base.script and has_own_code(base.script) else None
-    env_spec = env_spec_for(env or base.env, {**base.env_args, **(env_args or {})}, script)
+    env_spec = EnvSpec.of(env or base.env, {**base.env_args, **(env_args or {})}, script)
     own_budget = steps is not None or seconds is not None
     if not own_budget:
         steps, seconds = base.steps, base.seconds

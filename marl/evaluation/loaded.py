@@ -10,7 +10,7 @@ from marl._utils import user_code
 from marl._utils.errors import MarlError, caution
 from marl.adapters import behaviour
 from marl.adapters.batches import measure_behaviour, open_batch, probe_env
-from marl.adapters.spec import EnvSpec, env_spec_for
+from marl.adapters.spec import EnvSpec
 from marl.config.request import Target, explicit, make_request
 from marl.config.sizes import horizon
 from marl.networks.encoder import EncoderClass
@@ -57,7 +57,7 @@ class LoadedRun:
                 f"{path} names the code {name}, and weights may not name code to run: "
                 "if you trust it, name it yourself with --env or env="
             )
-        env_spec = env_spec_for(env or name, {**args, **(env_args or {})}, script)
+        env_spec = EnvSpec.of(env or name, {**args, **(env_args or {})}, script)
         notes = dict.fromkeys(("image_size", "action_scale"))  # the policy knows those it needs
         for group in snapshot.groups:
             notes |= notes_on(group.observation_space) | notes_on(group.action_space)

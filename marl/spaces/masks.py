@@ -1,10 +1,12 @@
-"""Finds action masks, and recognises those that are given in a form which is not read."""
+"""Finds action masks, and refuses those that are given in a form which is not read."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+
+from marl._utils.errors import EnvError
 
 MASK = "action_mask"
 # Names that can only mean one flag for each action, which is set where the action is legal.
@@ -31,11 +33,17 @@ def find_mask(observation: Any, info: Any) -> Any:
     return None
 
 
-def unread_masks(observation: Any, info: Any, env: Any, shape: tuple[int, ...]) -> Iterator[str]:
-    """The places that seem to say which actions are legal, where a mask would have `shape`."""
-    yield from _entries(observation, "observation", shape)
-    yield from _entries(info, "info", shape)
-    yield from (f"{name}()" for name in _METHODS if callable(getattr(env, name, None)))
+def refuse_unread_masks(observation: Any, info: Any, env: Any, shape: tuple[int, ...]) -> None:
+    """Looks for whatever seems to say which actions are legal, where a mask would have `shape`."""
+    bare = getattr(env, "unwrapped", env)
+    places = [*_entries(observation, "observation", shape), *_entries(info, "info", shape)]
+    places += [f"{name}()" for name in _METHODS if callable(getattr(bare, name, None))]
+    if places:
+        raise EnvError(
+            f"{places[0]} looks like a mask, but is not read, so illegal moves would be played. Give "
+            f'one flag for each action as observation["{MASK}"] or info["{MASK}"], with all of '
+            "them set if every action is legal"
+        )
 
 
 def _entries(value: Any, place: str, shape: tuple[int, ...]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from marl._utils.errors import MarlError
 from marl._utils.runtime import keep_freed_memory, torch_threads
 from marl._utils.text import one_line
 from marl.adapters.batches import measure_behaviour, open_batch, probe_env
-from marl.adapters.spec import env_spec_for
+from marl.adapters.spec import EnvSpec
 from marl.config.plan import make_plan
 from marl.config.request import Request
 from marl.evaluation.loaded import as_configured
@@ -66,7 +66,7 @@ def reopen(
     stages, args = config.curriculum, config.env_args
     if args in stages.values():  # otherwise the user has edited them
         args = stages.get(stage, args)
-    env_spec = env_spec_for(env or config.env, {**args, **(env_args or {})}, config.script)
+    env_spec = EnvSpec.of(env or config.env, {**args, **(env_args or {})}, config.script)
     changes = {
         "env": env_spec.name,
         "env_args": env_spec.args,

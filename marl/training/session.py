@@ -180,7 +180,7 @@ class Session:
         self.close()  # first, since closing an environment can quit pygame for the others
         changes = {"env_args": env_args, "curriculum": stages, "afterstates": {}}
         config = self.config.model_copy(update=changes)
-        env_spec = replace(self.request.env_spec, args=env_args, learnt={})
+        env_spec = replace(self.request.env_spec, args=env_args, cache={})
         request = Request(self.request.name, env_spec, config)
         self._build(request, self.folder, loop)
         self.stage, self.recorder.rows = stage, recorder.rows
