@@ -75,9 +75,10 @@ class Copy(Shard):
         listed, roster = self._one_list
         listed[:] = roster
         self._receive(self.adapter.reset(self.new_seed()))
-        agents: Any = getattr(bare := self.env.unwrapped, "agents", None)
-        if isinstance(agents, list) and agents is getattr(bare, "possible_agents", None):
-            self._one_list = agents, list(agents)
+        bare = self.env.unwrapped
+        agents = getattr(bare, "agents", ())
+        if isinstance(agents, list) and agents is getattr(bare, "possible_agents", ()):
+            self._one_list = bare.agents, list(bare.agents)
 
     def step(self, actions: Any, acting: Array) -> None:
         if self.now.first[self.world]:

@@ -38,9 +38,9 @@ def refuse_unread_masks(observation: Any, info: Any, env: Any, shape: tuple[int,
     bare = getattr(env, "unwrapped", env)
     places = [*_entries(observation, "observation", shape), *_entries(info, "info", shape)]
     places += [f"{name}()" for name in _METHODS if callable(getattr(bare, name, None))]
-    if places:
+    for place in places:
         raise EnvError(
-            f"{places[0]} looks like a mask, but is not read, so illegal moves would be played. Give "
+            f"{place} looks like a mask, but is not read, so illegal moves would be played. Give "
             f'one flag for each action as observation["{MASK}"] or info["{MASK}"], with all of '
             "them set if every action is legal"
         )
