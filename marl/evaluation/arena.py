@@ -52,16 +52,16 @@ def worlds_for(batch: Batch, episodes: int, turns: int) -> int:
 
 
 class Arena(ExitStack):
-    """Its `batch` only describes the agents. Each lineup plays in as many worlds as suit it."""
+    """Its `batch` is one world, to seat players at. Each lineup plays in as many as suit it."""
 
     def __init__(
         self, env_spec: EnvSpec, limit: int | None, episodes: int, folder: Folder | None = None
     ) -> None:
         super().__init__()
         self.limit, self.episodes = limit, episodes
-        with open_batch(env_spec, 1) as self.batch:
-            self.factory, self.sides = PlayerFactory(self.batch, folder), sides_of(self.batch)
         self._open = cache(lambda worlds: self.enter_context(open_batch(env_spec, worlds)))
+        self.batch: Batch = self._open(1)
+        self.factory, self.sides = PlayerFactory(self.batch, folder), sides_of(self.batch)
         self.enter_context(torch_threads(1))
 
     def enter(self, loaded: LoadedRun) -> SavedPolicy:
