@@ -59,8 +59,6 @@ def image_from(render: Callable[[], Any], name: str) -> Array:
 def _render(env: Any) -> Any:
     with redirect_stdout(io.StringIO()) as printed:
         result = env.render()
-    if isinstance(result, io.StringIO):
-        return result.getvalue()
     return (printed.getvalue() or None) if result is None else result
 
 

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from marl._utils.errors import EnvError, warn
 from marl.spaces.actions import ActionCodec
@@ -15,6 +14,7 @@ from marl_envs.batch import Group, Step
 
 MOST_INFO = 64  # names; an environment might invent new ones for ever
 SEARCHED = 200  # observations without a mask, in which one under another name is looked for
+SLACK = [[-1e-6], [1e-6]]  # around the bounds of observations
 NOT_FINITE = "is NaN or infinite: look for a division by zero, an overflow or an unset value"
 NO_LEGAL_MOVE = (
     "{} must move but has no legal move: allow a pass, or end the agent. If it is waiting for "
@@ -42,7 +42,8 @@ class StepWriter:
         self.now = Step.blank(observations, masks)
         self.masked: set[str] = set()  # groups; until a mask turns up, theirs stay all true
         self._unsearched = SEARCHED
-        self._unwarned = {name: _bounds(codec) for name, codec in self.obs_codec.items()}
+        bounds = {name: codec.bounds() + SLACK for name, codec in self.obs_codec.items()}
+        self._bounds = {name: tuple(b) for name, b in bounds.items() if np.isfinite(b).any()}
 
     def begin_step(self) -> None:
         now = self.now
@@ -121,10 +122,10 @@ class StepWriter:
                 if not finite.all():
                     problem = "the observation of {} " + NOT_FINITE
                     yield from _where(~finite.all(-1), group.agents, problem)
-            if bounds := self._unwarned[group.name]:
+            if bounds := self._bounds.get(group.name):
                 seen = codec.widen(now.observations[group.name][acting])[:, codec.pixels :]
                 if (seen < bounds[0]).any() or (seen > bounds[1]).any():
-                    self._unwarned[group.name] = None
+                    del self._bounds[group.name]
                     warn(f"observations of {group.name!r} stray past their bounds: widen the space")
 
 
@@ -137,13 +138,3 @@ def _is_number(value: Any, shape: tuple[int, ...]) -> bool:
 def _where(wrong: Any, agents: Sequence[str], problem: str) -> Iterator[tuple[int, str]]:
     for world in np.flatnonzero(wrong.any(1)) if wrong.any() else ():
         yield int(world), problem.format(agents[wrong[world].argmax()])
-
-
-def _bounds(codec: ObservationCodec) -> tuple[Any, Any] | None:
-    """The declared range of each column after the images, if any is finite."""
-    low, high = np.full(codec.size, -np.inf), np.full(codec.size, np.inf)
-    for part in codec.parts[len(codec.images) :]:
-        if isinstance(part.space, spaces.Box):
-            low[part.columns], high[part.columns] = part.space.low.ravel(), part.space.high.ravel()
-    finite = np.isfinite(low).any() or np.isfinite(high).any()
-    return (low[codec.pixels :] - 1e-6, high[codec.pixels :] + 1e-6) if finite else None

@@ -1,4 +1,4 @@
-"""Parts of an observation that are stored in another form: large images, lists and text.
+"""Parts of an observation that change form when stored: discrete values, images, lists, text.
 
 Each converter has the `space` of what is stored. `pack` raises ValueError if a value does not fit.
 """
@@ -9,11 +9,44 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
-from marl._utils.errors import UnsupportedSpace
+from marl._utils.errors import UnsupportedSpace, warn
 from marl_envs.batch import Array
 
 MOST_ITEMS = 32  # of a Sequence, unless it is given a `max_length`
 LONGEST_TEXT = 256
+LOST = "it holds fractions, NaN or large numbers that its dtype, {}, loses: use a Box of float32"
+
+
+class OneHot:
+    """A Discrete or a MultiDiscrete, as a flag for each value of each entry."""
+
+    def __init__(self, whole: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        counts = np.ravel(whole.n if isinstance(whole, spaces.Discrete) else whole.nvec).astype(int)
+        self.whole, self.firsts = whole, counts.cumsum() - counts
+        self.entries = np.arange(len(counts)).repeat(counts)
+        self.values = np.arange(counts.sum()) + (np.ravel(whole.start) - self.firsts)[self.entries]
+        self.space = spaces.Box(0, 1, self.values.shape, np.uint8)
+        self._strays: set[float] = set()
+
+    def pack(self, value: Any) -> Array:
+        value = np.asarray(value)
+        axes = value.shape[: max(value.ndim - len(self.whole.shape or ()), 0)]
+        entries = value.reshape(*axes, len(self.firsts)).take(self.entries, -1)
+        return np.asarray(entries == self.values).view(np.uint8)
+
+    def unpack(self, stored: Array) -> Any:
+        values = np.add.reduceat(stored * self.values, self.firsts, -1).astype(self.whole.dtype)
+        return values.reshape(stored.shape[:-1] + (self.whole.shape or ()))[()]
+
+    def note_strays(self, value: Any, flags: Array) -> None:
+        """One whole value outside the space is a row of zeros. Two would look the same."""
+        shown = np.logical_or.reduceat(flags, self.firsts, -1)
+        self._strays.update(np.ravel(value)[~shown.ravel()].tolist())
+        if any(stray % 1 for stray in self._strays):
+            raise ValueError(LOST.format(self.whole.dtype))
+        if len(self._strays) > 1:
+            raise ValueError(f"{self.whole} does not hold {sorted(self._strays)}")
+        warn(f"observations stray past {self.whole}: widen the space")
 
 
 class Shrunk:
@@ -30,7 +63,7 @@ class Shrunk:
         if total.shape[-len(self.whole.shape) :] != self.whole.shape:
             raise ValueError(f"its shape is {total.shape}, not {self.whole.shape}")
         if dtype.kind != "f" and total.dtype.kind == "f" and 0 < total.max() <= 1:
-            raise ValueError(f"it holds fractions that its dtype, {dtype}, loses")
+            raise ValueError(LOST.format(dtype))
         for axis, factor in enumerate(self.factors, self.axis):
             lines = total.swapaxes(0, axis)[: self.space.shape[axis] * factor]
             total = lines[::factor].astype(np.float32)
@@ -92,4 +125,4 @@ class Spelled:
         return "".join(map(chr, codes)).rstrip("\0")
 
 
-Converter = Shrunk | Padded | Spelled
+Converter = OneHot | Shrunk | Padded | Spelled

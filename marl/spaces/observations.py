@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from marl._utils.errors import warn
-from marl.spaces.converters import Converter, Padded, Shrunk, Spelled
+from marl.spaces.converters import LOST, Converter, OneHot, Padded, Shrunk, Spelled
 from marl.spaces.masks import MASK, find_mask
 from marl.spaces.nested import Leaf, Path, assemble, leaves, notes_on, pick
 from marl_envs.batch import Array
@@ -52,18 +51,10 @@ def as_image(space: Leaf) -> Image | None:
     return Image(prod(shape[:axis]), height, width, prod(shape[axis + 2 :]), low, high)
 
 
-class _OneHot(NamedTuple):
-    """For each column of a discrete part: which of its entries it shows, and for which value."""
-
-    entries: Array
-    values: Array
-
-
 class _Part(NamedTuple):
     path: Path
-    space: Leaf  # of what is stored
+    space: spaces.Box | spaces.MultiBinary  # of what is stored
     columns: slice
-    hot: _OneHot | None
     converter: Converter | None  # from the declared space to `space`
 
 
@@ -88,12 +79,11 @@ class ObservationCodec:
         self.parts: list[_Part] = []
         self.size = 0
         for path, leaf, converter in found:
-            start, hot = self.size, _one_hot(leaf)
-            self.size += len(hot.values) if hot else prod(leaf.shape or ())
-            self.parts.append(_Part(path, leaf, slice(start, self.size), hot, converter))
+            start, self.size = self.size, self.size + prod(leaf.shape)
+            self.parts.append(_Part(path, leaf, slice(start, self.size), converter))
         self.pixels = sum(image.size for image in self.images)
 
-        kinds = [np.dtype(np.uint8 if p.hot else p.space.dtype) for p in self.parts]
+        kinds = [np.dtype(part.space.dtype) for part in self.parts]
         # Torch cannot index the wider unsigned types, so those move up to a signed one.
         widest = np.result_type(np.bool_, *kinds)
         unsigned = widest.kind == "u" and widest.itemsize > 1
@@ -107,17 +97,22 @@ class ObservationCodec:
         if isinstance(space, spaces.Discrete):
             self._values = range(int(space.start), int(space.start) + int(space.n))
         self._plain = isinstance(space, spaces.Box) and self.dtype.kind == "f" and not side
-        self._strays: dict[Path, set[float]] = {}  # the values seen outside each discrete part
 
     def measured(self) -> Array:
         """Which columns after the images hold measurements, as opposed to flags."""
         found = np.zeros(self.size, bool)
-        for _, leaf, columns, *_ in self.parts:
-            if isinstance(leaf, spaces.Box):
-                found[columns] = (
-                    leaf.dtype.kind == "f" or leaf.high.max() > 1 or leaf.low.min() < -1
-                )
+        for _, box, columns, _ in self.parts:
+            if isinstance(box, spaces.Box):
+                found[columns] = box.dtype.kind == "f" or box.high.max() > 1 or box.low.min() < -1
         return found[self.pixels :]
+
+    def bounds(self) -> Array:
+        """The declared range of each column after the images, as `[low or high, column]`."""
+        found = np.repeat([[-np.inf], [np.inf]], self.size, axis=1)
+        for _, box, columns, converter in self.parts:
+            if isinstance(box, spaces.Box) and not converter:
+                found[:, columns] = box.low.ravel(), box.high.ravel()
+        return found[:, self.pixels :]
 
     def encode(self, observation: Any, rows: Array, final: bool = False) -> None:
         """Writes into `rows`. Raises ValueError, KeyError or TypeError if anything would be lost.
@@ -133,17 +128,21 @@ class ObservationCodec:
             return
         observation, axes, packed = self._declared_part(observation), rows.shape[:-1], self.packed
         rest = np.empty((*axes, self.size - packed), np.float32) if packed else rows
-        for part in self.parts:
-            value, columns = pick(observation, part.path), part.columns
-            value = part.converter.pack(value) if part.converter else np.asarray(value)
-            shape = axes + (part.space.shape or ())
+        for path, space, columns, converter in self.parts:
+            given, shape = pick(observation, path), axes + space.shape
+            value = converter.pack(given) if converter else np.asarray(given)
             if value.size != prod(shape) or value.shape[: len(axes)] != axes:
                 raise ValueError(f"its shape is {value.shape}, not {shape}")
-            if columns.stop <= packed:
-                target = rows[..., columns]
-            else:
-                target = rest[..., columns.start - packed : columns.stop - packed]
-            self._write(part, value.reshape(*axes, -1), target, final)
+            row, skipped = (rows, 0) if columns.stop <= packed else (rest, packed)
+            target = row[..., columns.start - skipped : columns.stop - skipped]
+            target[...] = value = value.reshape(*axes, -1)
+            if isinstance(converter, OneHot):
+                if np.count_nonzero(value) < np.size(given) and not final:
+                    converter.note_strays(given, value)
+            elif target.dtype.kind != "f" and value.dtype != target.dtype:
+                rounding = 1 if columns.stop <= self.pixels and value.max() > 1 else 1e-6
+                if not (np.abs(value.astype(float) - target) < rounding).all():
+                    raise ValueError(LOST.format(space.dtype))
         if packed:
             rows[..., packed:] = rest.view(np.uint8)
 
@@ -157,14 +156,9 @@ class ObservationCodec:
     def decode(self, wide: Array) -> Any:
         """The observation, less its mask, from widened rows."""
         parts = {}
-        for path, leaf, columns, hot, converter in self.parts:
-            value = wide[..., columns]
-            if hot:
-                firsts = np.unique(hot.entries, return_index=True)[1]
-                value = np.add.reduceat(value * hot.values, firsts, axis=-1)
-            shaped = value.astype(leaf.dtype).reshape(wide.shape[:-1] + (leaf.shape or ()))
-            shaped = converter.unpack(shaped) if converter else shaped
-            parts[path] = shaped[()] if isinstance(leaf, spaces.Discrete) else shaped
+        for path, space, columns, converter in self.parts:
+            value = wide[..., columns].astype(space.dtype).reshape(wide.shape[:-1] + space.shape)
+            parts[path] = converter.unpack(value) if converter else value
         return assemble(self.space, parts)
 
     def _declared_part(self, observation: Any) -> Any:
@@ -177,31 +171,6 @@ class ObservationCodec:
                 return observation[keys[0]]
         return observation
 
-    def _write(self, part: _Part, value: Array, target: Array, final: bool) -> None:
-        if part.hot:
-            target[...] = flags = value.take(part.hot.entries, -1) == part.hot.values
-            if np.count_nonzero(flags) < value.size and not final:
-                self._note_strays(part, value)
-            return
-        target[...] = value
-        if target.dtype.kind != "f" and value.dtype != target.dtype:
-            rounding = 1 if part.columns.stop <= self.pixels and value.max() > 1 else 1e-6
-            if not (np.abs(value.astype(float) - target) < rounding).all():
-                raise ValueError(_lost(part.space))
-
-    def _note_strays(self, part: _Part, value: Array) -> None:
-        """One whole value outside a discrete space is a row of zeros. Two would look the same."""
-        assert part.hot
-        entries, values = part.hot
-        strays = self._strays.setdefault(part.path, set())
-        for entry in range(value.shape[-1]):
-            strays.update(np.setdiff1d(value[..., entry], values[entries == entry]).tolist())
-        if any(stray % 1 for stray in strays):
-            raise ValueError(_lost(part.space))
-        if len(strays) > 1:
-            raise ValueError(f"{part.space} does not hold {sorted(strays)}")
-        warn(f"observations stray past {part.space}: widen the space")
-
 
 def _height_axis(shape: tuple[int, ...]) -> int:
     return max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
@@ -209,6 +178,8 @@ def _height_axis(shape: tuple[int, ...]) -> int:
 
 def _converter(declared: Any, side: int | None) -> Converter | None:
     """Each side of an image is divided by the largest whole number that leaves `side` pixels."""
+    if isinstance(declared, spaces.Discrete | spaces.MultiDiscrete):
+        return OneHot(declared)
     if isinstance(declared, spaces.Sequence):
         return Padded(declared)
     if isinstance(declared, spaces.Text):
@@ -217,18 +188,3 @@ def _converter(declared: Any, side: int | None) -> Converter | None:
         factors = max(image.height // side, 1), max(image.width // side, 1)
         return Shrunk(declared, _height_axis(declared.shape), factors) if max(factors) > 1 else None
     return None
-
-
-def _lost(leaf: Leaf) -> str:
-    return (
-        f"it holds fractions, NaN or large numbers that its dtype, {leaf.dtype}, loses; "
-        "a Box with dtype=np.float32 keeps them"
-    )
-
-
-def _one_hot(leaf: Leaf) -> _OneHot | None:
-    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        return None
-    counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(int)
-    ranges = [start + np.arange(n) for start, n in zip(np.ravel(leaf.start), counts, strict=True)]
-    return _OneHot(np.arange(len(counts)).repeat(counts), np.concatenate(ranges))

@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -28,14 +27,20 @@ class DamagedError(MarlError):
     """A file is cut short, or is not what its name says."""
 
 
-@dataclass(frozen=True)
 class StoredArray:
-    """An array that stays in its file, and is read one slice of rows at a time."""
+    """An array that stays in its file, and is read one slice of rows at a time.
 
-    path: Path
-    offset: int
-    shape: list[int]
-    dtype: np.dtype[Any]
+    The library maps a whole file to read any part, which a limit on address space forbids.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        with path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            entry = json.loads(file.read(size))[name]
+        kind, bits = entry["dtype"][0].lower(), entry["dtype"][1:]  # as in F32, U8 and BOOL
+        self.dtype = np.dtype(bool if kind == "b" else f"<{kind}{int(bits) // 8}")
+        self.path, self.offset = path, 8 + size + entry["data_offsets"][0]
+        self.shape: list[int] = entry["shape"]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -135,7 +140,7 @@ def load_tree(path: Path, arrays: bool = True, stored: tuple[str, ...] = ()) -> 
         if ARRAY not in node:
             return node
         if node[ARRAY].startswith(stored):
-            return _stored(path, node[ARRAY])
+            return StoredArray(path, node[ARRAY])
         return file.get_tensor(node[ARRAY]) if arrays else None
 
     try:
@@ -147,13 +152,3 @@ def load_tree(path: Path, arrays: bool = True, stored: tuple[str, ...] = ()) -> 
         raise MarlError(f"{path} is missing") from None
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged ({error})") from None
-
-
-def _stored(path: Path, name: str) -> StoredArray:
-    """The library maps a whole file to read any part, which a limit on address space forbids."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        entry = json.loads(file.read(size))[name]
-    kind, bits = entry["dtype"][0].lower(), entry["dtype"][1:]  # as in F32, U8 and BOOL
-    dtype = np.dtype(bool if kind == "b" else f"<{kind}{int(bits) // 8}")
-    return StoredArray(path, 8 + size + entry["data_offsets"][0], entry["shape"], dtype)

@@ -63,8 +63,8 @@ class Config(Budget):
     behaviour: Behaviour | None = None
 
     def dumps(self) -> str:
-        """JSON with one key to a line, which is easy to edit."""
-        return _lines({"format": FORMAT, "env": self.env} | self.model_dump(), 2) + "\n"
+        first = {"format": FORMAT, "env": self.env}
+        return json.dumps(first | self.model_dump(), indent=2, ensure_ascii=False) + "\n"
 
 
 def validate(model: type[M], given: Mapping[str, Any], kind: str = "setting") -> M:
@@ -78,9 +78,8 @@ def validate(model: type[M], given: Mapping[str, Any], kind: str = "setting") ->
         (name, *_), _, reason = first_problem(error)
         if name not in given:
             raise MarlError(f"the {kind} {name!r} is missing") from None
-        raise MarlError(
-            f"{name}={given[name]!r}: {reason[0].lower()}{reason[1:]}", key=name
-        ) from None
+        problem = f"{name}={given[name]!r}: {reason[0].lower()}{reason[1:]}"
+        raise MarlError(problem, key=name) from None
     if isinstance(found, Budget) and found.steps and found.seconds:
         raise MarlError("give steps or seconds, not both")
     return found
@@ -94,13 +93,3 @@ def read_config(path: Path) -> Config:
         return validate(Config, upgrade(data), "key")
     except MarlError as error:
         raise located(error, path) from None
-
-
-def _lines(value: Any, levels: int, indent: str = "") -> str:
-    if not (levels and isinstance(value, dict) and value):
-        return json.dumps(value, ensure_ascii=False)
-    inner = indent + "  "
-    pairs = (
-        f"{inner}{_lines(str(key), 0)}: {_lines(v, levels - 1, inner)}" for key, v in value.items()
-    )
-    return "{\n" + ",\n".join(pairs) + f"\n{indent}}}"

@@ -40,7 +40,7 @@ def with_sources(config: Config) -> Config:
         elif source == user_code.UNNAMED:
             roots.add(by_name["__main__"].parent if "__main__" in by_name else Path.cwd())
         elif file := by_name.get(source):
-            roots.add(root_of(file, source))
+            roots.add(_root_of(file, source))
             code[str(file)] = Source(sha256=user_code.digest(file), module=source)
     # What those import may change a result too. The program that started the run does not.
     neighbours = [f for f, name in modules.items() if name != "__main__" and roots & {*f.parents}]
@@ -57,15 +57,13 @@ def changed_files(config: Config) -> list[str]:
 
 def placed(config: Config, path: Path) -> Config:
     """`config` as it is to be written to `path`, where it counts as the user's own."""
-    code = {}
-    for name, source in config.code.items():
-        code[name] = source
-        with suppress(ValueError):  # it is on another drive
-            relative = Path(os.path.relpath(name, path.resolve().parent)).as_posix()
-            code[name] = source.model_copy(update={"path": relative})
     for with_env in (True, False):
         trust.remember(path, *_signed(config, with_env))
-    return config.model_copy(update={"code": code})
+    config = config.model_copy(deep=True)
+    for name, source in config.code.items():
+        with suppress(ValueError):  # it is on another drive
+            source.path = Path(os.path.relpath(name, path.resolve().parent)).as_posix()
+    return config
 
 
 def open_config(config: Config, path: Path, with_env: bool = True) -> Config:
@@ -81,20 +79,16 @@ def open_config(config: Config, path: Path, with_env: bool = True) -> Config:
 
     changes = {key: _mapped(getattr(config, key), moved) for key in NAMING}
     changes["code"] = {places[name]: source for name, source in config.code.items()}
-    if config.behaviour:
-        changes["behaviour"] = config.behaviour.model_copy(
-            update={"env": moved(config.behaviour.env)}
-        )
+    if seen := config.behaviour:
+        changes["behaviour"] = seen.model_copy(update={"env": moved(seen.env)})
     config = config.model_copy(update=changes)
     names, contents = _signed(config, with_env)
     for name in {config.env, config.script or ""} & {*names}:  # any other may not be needed
         if (file := _source_of(name)).endswith(".py") and not Path(file).exists():
-            raise MarlError(
-                f"there is no file {file}, which {path} names: put it back, or correct the path"
-            )
+            raise MarlError(f"there is no file {file}: put it back, or correct its path in {path}")
     trust.require(path, names, contents)
     for name, source in config.code.items() if names else ():
-        if source.module and (root := str(root_of(Path(name), source.module))) not in sys.path:
+        if source.module and (root := str(_root_of(Path(name), source.module))) not in sys.path:
             sys.path.append(root)
     return config
 
@@ -139,7 +133,7 @@ def _source_of(name: str) -> str:
     return name if name.endswith(".py") else name.partition(":")[0]
 
 
-def root_of(file: Path, module: str) -> Path:
+def _root_of(file: Path, module: str) -> Path:
     """The folder from which `module` is imported."""
     return file.parents[module.count(".") + (file.name == "__init__.py")]
 

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from marl._utils.errors import MarlError
-from marl.storage.upgrade.checkpoint import upgrade_checkpoint
+from marl.storage.upgrade.checkpoint import upgrade_checkpoint, upgrade_snapshot
 from marl.storage.upgrade.config import upgrade_config
-from marl.storage.upgrade.snapshot import upgrade_snapshot
-from marl.storage.upgrade.study import upgrade_search, upgrade_study
 
 FORMAT = 3
 Tree = dict[str, Any]
@@ -15,8 +13,8 @@ Tree = dict[str, Any]
 UPGRADES: dict[str, Callable[[Tree, int], None]] = {
     "loop": upgrade_checkpoint,
     "groups": upgrade_snapshot,
-    "runs": upgrade_study,
-    "trials": upgrade_search,
+    "runs": lambda study, _: study.update(which="best"),
+    "trials": lambda search, _: search.update(earlier=search.pop("trials")),
     "settings": upgrade_config,
 }
 

@@ -18,22 +18,16 @@ def upgrade_config(tree: dict[str, Any], number: int) -> None:
     algo: Any = tree.get("algo")
     algos = set(algo.values()) if isinstance(algo, dict) else {algo}
     tree["settings"] = settings = upgrade_settings(tree["settings"], algos, number)
-    if number < 3:
-        tree["auto"] = {
-            key: value
-            for key, value in settings.items()
-            if key.rpartition(".")[2] in OF_THE_ALGORITHM
-        }
-        if settings.get("eval_max_episode_steps") in CHOSEN_LIMITS:
-            tree["auto"]["eval_max_episode_steps"] = settings["eval_max_episode_steps"]
-        if (encoder := tree.pop("encoder", None)) and algos != {"afterstate"}:
-            settings["encoder"] = user_code.UNNAMED + encoder
-        env = tree.get("env", "")
-        if env == NO_PATH:
-            tree["env"] = f"{user_code.UNNAMED}the environment"
-        named = (user_code.split(x) for x in (env, *algos, *settings.values()) if type(x) is str)
-        tree["code"] = {name[0]: {} for name in named if name and name[0].endswith(".py")}
-        if root := tree.pop("env_root", None):
-            package = env.partition(":")[0].partition(".")[0]
-            for name in (package, f"{package}.py"):
-                tree["code"][os.path.join(root, name)] = {"module": package}
+    tree["auto"] = {k: v for k, v in settings.items() if k.rpartition(".")[2] in OF_THE_ALGORITHM}
+    if settings.get("eval_max_episode_steps") in CHOSEN_LIMITS:
+        tree["auto"]["eval_max_episode_steps"] = settings["eval_max_episode_steps"]
+    if (encoder := tree.pop("encoder", None)) and algos != {"afterstate"}:
+        settings["encoder"] = user_code.UNNAMED + encoder
+    if (env := tree.get("env", "")) == NO_PATH:
+        tree["env"] = f"{user_code.UNNAMED}the environment"
+    named = (user_code.split(x) for x in (env, *algos, *settings.values()) if type(x) is str)
+    tree["code"] = {name[0]: {} for name in named if name and name[0].endswith(".py")}
+    if root := tree.pop("env_root", None):
+        package = env.partition(":")[0].partition(".")[0]
+        for name in (package, f"{package}.py"):
+            tree["code"][os.path.join(root, name)] = {"module": package}
