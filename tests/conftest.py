@@ -29,3 +29,9 @@ settings.load_profile("quick")
 def no_curves(monkeypatch, request):
     if "curves" not in request.node.name:  # drawing takes longer than a tiny run does
         monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+
+
+@pytest.fixture
+def uncompared_workers(monkeypatch):
+    """Comparing a worker with this process starts one more, and has tests of its own."""
+    monkeypatch.setattr("marl.adapters.behaviour.worker_problem", lambda *_: None)

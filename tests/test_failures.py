@@ -41,6 +41,7 @@ def steps(batch, count):
     return [batch.step(play()) for _ in range(count)][-1]
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 @pytest.mark.parametrize(
     ("how", "lost"), [("raise", 1), ("exit", 1), ("nan", 1), ("crash", 2), ("hang", 2)]
 )
@@ -65,6 +66,7 @@ def test_a_failed_world_is_rebuilt(fuse, how, lost, monkeypatch):
     assert set(psutil.Process().children()) == before
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 @pytest.mark.parametrize(
     ("how", "workers", "words"),
     [("exit", 0, r"sys\.exit"), ("exit", 1, r"sys\.exit"), ("crash", 1, "exit code 11")],

@@ -1,4 +1,4 @@
-"""Odd habits of users' environments: each is understood, or named with its fix."""
+"""Mistakes in users' environments: each is understood, or named with its fix."""
 
 import json
 import re
@@ -143,6 +143,7 @@ def test_a_truncation_without_an_observation_keeps_its_reward():
     assert letters.endswith("TT") and len(returns) == 2
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 def test_copies_that_share_state_get_a_process_each():
     env_spec = EnvSpec.of(sloppy.Slip, {"slip": "class state and a global generator"})
     with pytest.warns(EnvWarning, match="share state"), open_batch(env_spec, 2) as batch:
@@ -234,6 +235,7 @@ def test_actions_reach_the_size_that_pays(bounds, goal, scale):
     assert abs(unit) < 0.7 and codec.from_unit(unit) == pytest.approx(goal, rel=1e-4)
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 def test_numbers_in_info_are_given_by_step():
     class Costly(sloppy.Slip):
         def step(self, actions):
@@ -267,6 +269,8 @@ def test_check_says_if_nothing_is_paid_and_whether_there_is_a_mask():
 @pytest.mark.parametrize("name", ["red_{}", "unit{}"])
 def test_check_is_short_with_many_agents(name, monkeypatch):
     monkeypatch.setattr("marl.adapters.behaviour.FEWEST_STEPS", 2)
+    monkeypatch.setattr("marl.adapters.probing.FEWEST_STEPS", 30)
+    monkeypatch.setattr("marl.adapters.probing.TEAM_STEPS", (30, 30))
     agents = [name.format(i) for i in range(162)]
     text = explain(check(lambda: sloppy.Paid(lambda rng, t: rng.random(162), agents)))
     assert len(text) < 1500 and "each of the 162 agents for itself" in text

@@ -1,7 +1,6 @@
 """Users' own environments: every form of target, workers, and what goes wrong in them."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +20,7 @@ from marl.evaluation.episodes import EpisodeStats
 
 TOYS = Path(toys.__file__)
 EXAMPLES = TOYS.parents[1] / "scenarios" / "examples"
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_curves")
 
 
 def train(target, out, steps=80, algo=None, env_args=None, **settings):
@@ -48,20 +43,6 @@ def test_targets(tmp_path, target, algo, agents):
     run = train(target, tmp_path, workers=0)
     assert json.loads((tmp_path / "config.json").read_text())["algo"] == algo
     assert list(marl.evaluate(run.folder, 2)["returns"]) == agents
-
-
-def test_a_users_own_package_is_found_again_from_another_folder(tmp_path, monkeypatch):
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine" / "game.py").write_text(
-        "from toys import Quiz\ndef make(length): return Quiz(length)"
-    )
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    run = train("mine.game:make", tmp_path / "run", env_args={"length": 2})
-    monkeypatch.chdir("/")
-    sys.path.remove(str(tmp_path))
-    del sys.modules["mine"], sys.modules["mine.game"]
-    assert marl.evaluate(run.folder, 2)["episodes"] == 2
 
 
 def test_agents_are_discovered_without_possible_agents(tmp_path):
@@ -133,11 +114,14 @@ def test_long_episodes_cut_an_evaluation_short(tmp_path):
     assert run.metrics[-1]["eval_episodes"] == 8
 
 
-def test_an_endless_environment_trains_and_evaluates(tmp_path):
+def test_an_endless_environment_trains_and_evaluates(tmp_path, monkeypatch):
+    monkeypatch.setattr("marl.adapters.probing.PROBE_STEPS", 100)
+    monkeypatch.setattr("marl.adapters.probing.LONGEST_EPISODE", 200)
     run = train(toys.Salary, tmp_path, env_args={"length": 10**12}, eval_episodes=1)
     assert marl.evaluate(run, 1)["returns"]["agent_0"] == 1000
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 @pytest.mark.parametrize("name", ["TurnChaos", "Everything"])
 def test_workers_give_the_same_steps(name):
     env_spec = EnvSpec.of(f"{TOYS}:{name}", {})
@@ -167,6 +151,7 @@ def test_leaving_out_pettingzoos_checks_changes_no_step():
         assert step.truncated.all()
 
 
+@pytest.mark.usefixtures("uncompared_workers")
 def test_workers_change_no_result(tmp_path):
     runs = [train(toys.ParallelChaos, tmp_path / str(n), 200, "dqn", workers=n) for n in (0, 2)]
     np.testing.assert_equal(*(load_file(run.folder / "last.safetensors") for run in runs))
@@ -276,13 +261,12 @@ def test_a_replay_that_would_not_fit_is_shrunk_or_refused(tmp_path, monkeypatch)
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    ("observations", "words"),
-    [({"agent_9": 0}, "unknown agent"), ({"agent_0": [0, 1]}, "shape"), (0, "act takes")],
-)
-def test_act_refuses_what_it_cannot_use(tmp_path, observations, words):
-    with pytest.raises(marl.MarlError, match=words):
-        marl.load(train(toys.Quiz, tmp_path)).act(observations)
+def test_act_refuses_what_it_cannot_use(tmp_path):
+    policy = marl.load(train(toys.Quiz, tmp_path))
+    refusals = {"unknown agent": {"agent_9": 0}, "shape": {"agent_0": [0, 1]}, "act takes": 0}
+    for words, observations in refusals.items():
+        with pytest.raises(marl.MarlError, match=words):
+            policy.act(observations)
 
 
 def test_ids_that_are_made_at_run_time_take_seats_in_turn(tmp_path):

@@ -29,6 +29,7 @@ from marl.config.check import check
 from marl.training.loop import Loop
 
 EXAMPLES = Path(__file__).parents[1] / "scenarios" / "examples"
+pytestmark = pytest.mark.usefixtures("no_curves")
 
 
 class Count(gymnasium.Env):

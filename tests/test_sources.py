@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -71,22 +72,19 @@ def stranger(monkeypatch, tmp_path):
     return lambda: monkeypatch.setattr(trust, "get_app_dir", lambda _: tmp_path / "their home")
 
 
-def python(*words, cwd):
-    return subprocess.run([sys.executable, *words], cwd=cwd, check=True, capture_output=True).stdout
-
-
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.filterwarnings("error:since")
 def test_a_scenario_scripts_own_code_reaches_every_later_process(game):
     script = game.with_name("high.py")
     script.write_text(SCRIPT.format(name=game.stem, settings=toys.QUICK | {"lr": 0.02}))
-    python(script, "--out", "run", cwd=game.parent)
-    later = "import marl; run = marl.resume('run', 600, quiet=True); "
-    later += "print(marl.evaluate(run, 2)['mean_return'], *[row['score'] for row in run.metrics])"
-    assert python("-W", "error:since", "-c", later, cwd=game.parent).split() == [b"100.0"] * 4
+    subprocess.run([sys.executable, script, "--out", "run"], cwd=game.parent, check=True)
+    run = marl.resume(game.parent / "run", 600, quiet=True)  # this process is the later one
+    assert [row["score"] for row in run.metrics] == [100] * 3
+    assert marl.evaluate(run, 2)["mean_return"] == 100
 
 
 def test_after_a_reward_is_mended_best_and_random_play_are_scored_again(game, capsys):
@@ -145,13 +143,18 @@ def test_a_users_own_run_opens_after_a_move(game, run, tmp_path, moved):
     assert marl.evaluate(next(Path(target).rglob("a")), 2)["mean_return"] == 1
 
 
-def test_a_package_is_found_again_from_another_folder(game, tmp_path):
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_package_is_found_again_from_another_folder(game, tmp_path, monkeypatch, moved):
     (game.parent / "__init__.py").touch()
-    package = game.parent.rename(game.parent.with_name("own_package"))
-    first = f"import marl; marl.train('own_package.{game.stem}:Game', steps=8, out='run')"
-    python("-c", first, cwd=package.parent)
-    package.parent.rename(tmp_path / "moved")
-    assert b"mean_return" in python("-m", "marl", "eval", "moved/run", "--json", cwd=tmp_path)
+    package = game.parent.rename(game.parent.with_name(f"package_{game.stem}"))
+    module, project = f"{package.name}.{game.stem}", package.parent
+    with monkeypatch.context() as patch:  # which leaves no more behind than another process
+        patch.chdir(project)
+        patch.setattr(sys, "path", list(sys.path))
+        train("run", f"{module}:Game", 80)
+        del sys.modules[package.name], sys.modules[module]
+    project = project.rename(tmp_path / "moved") if moved else project
+    assert marl.evaluate(project / "run", 2)["episodes"] == 2
 
 
 def test_someone_elses_run_needs_trust_once(game, run, stranger, capsys):
@@ -190,14 +193,14 @@ def test_a_copy_that_comes_back_with_other_code_is_not_the_users_own(game, run, 
         marl.evaluate(returned / "runs" / "a", 2)
 
 
-@pytest.mark.parametrize("name", ["os:getcwd", "this:Zen-v0", "<python>:main"])
-def test_a_registered_environment_needs_no_trust_but_any_other_name_does(tmp_path, stranger, name):
-    run = train(tmp_path / "run", steps=8).folder
+def test_a_registered_environment_needs_no_trust_but_any_other_name_does(tmp_path, stranger):
+    run = train(tmp_path / "run", steps=80).folder
     stranger()
     assert marl.evaluate(run, 2)["episodes"] == 2
-    edit(run / "config.json", '"marl/spread-v0"', json.dumps(name))
-    with pytest.raises(marl.MarlError, match="--trust"):
-        marl.evaluate(run, 2)
+    for old, new in pairwise(["marl/spread-v0", "os:getcwd", "this:Zen-v0", "<python>:main"]):
+        edit(run / "config.json", json.dumps(old), json.dumps(new))
+        with pytest.raises(marl.MarlError, match=f"{new}.*--trust"):
+            marl.evaluate(run, 2)
 
 
 def test_a_run_of_an_earlier_release_opens_with_trust_after_a_move(run, stranger, tmp_path):
