@@ -1,11 +1,11 @@
 """`marl check`: plays an environment at random, as training would, and says what is wrong."""
 
 import json
-import time
 import warnings
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike, fspath
+from time import perf_counter
 from typing import Any
 
 from marl._utils.errors import EnvError, EnvWarning, MarlError, UnsupportedSpace
@@ -19,7 +19,6 @@ from marl.adapters.teams import describe_teams, few
 from marl.config.plan import make_plan
 from marl.config.request import DEFAULT_SECONDS, Request, Target, make_request
 from marl.storage.config import Config
-from marl_envs.batch import Batch
 
 KERNEL_WORLDS = 1024
 TIMED_SECONDS = 1.5
@@ -50,16 +49,16 @@ def check(
     """
     env_spec = make_request(target, env=env, env_args=env_args).env_spec
     problems, undrawable = list[str](), list[str]()
-    report: dict[str, Any] = {"env": env_spec.name, "groups": {}, "steps_per_second": 0.0}
+    report: dict[str, Any] = {"env": env_spec.name, "trainable": True, "groups": {}}
     report |= dict.fromkeys(("teams", "teams_declared", "stats", "episode_steps"))
-    report |= dict.fromkeys(("worlds", "workers", "command"))
+    report |= dict.fromkeys(("worlds", "workers", "command")) | {"steps_per_second": 0.0}
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", EnvWarning)
         try:
             report |= _describe(env_spec, problems)
             problems += _unrepeatable(env_spec)
             undrawable = _undrawable(env_spec)
-            report |= {"trainable": True, "command": _command(target, env, env_args, env_spec)}
+            report["command"] = _command(target, env, env_args or {}, env_spec)
         except (EnvError, UnsupportedSpace) as error:
             problems.insert(0, str(error))
             report["trainable"] = False
@@ -97,15 +96,13 @@ def explain(report: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _command(
-    target: Any, env: Any, env_args: Mapping[str, Any] | None, spec: EnvSpec
-) -> str | None:
+def _command(target: Any, env: Any, env_args: Mapping[str, Any], spec: EnvSpec) -> str | None:
     """None where only Python can name the target."""
     target = spec.name if callable(target) else target
     if is_live(spec.name) or not isinstance(target, str | PathLike):
         return None
     flags = ["--env", env if isinstance(env, str) else spec.name] if env else []
-    for name, value in (env_args or {}).items():
+    for name, value in env_args.items():
         flags += ["--env-arg", f"{name}={json.dumps(value, default=str)}"]
     return command("train", fspath(target), *flags)
 
@@ -116,9 +113,17 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
         plan = make_plan(request, one, probe := probe_env(one))
     algos, run = plan.config.algo, plan.run
     worlds, workers = KERNEL_WORLDS if env_spec.built_in else run.num_envs, run.workers
+    steps, seconds, paid, masked = 0, 0.0, probe.paid, set[str]()
     with open_batch(env_spec, worlds, workers) as batch:
-        steps, seconds, paid, masked = _play(batch)
-    if not (paid or probe.paid):
+        play, step, deadline = RandomPlay(batch), batch.reset(0), perf_counter() + TIMED_SECONDS
+        while not steps or perf_counter() < deadline:
+            steps += int(step.acting.any(1).sum())
+            actions, start = play(), perf_counter()
+            step = batch.step(actions)
+            seconds += perf_counter() - start
+            paid = paid or bool(step.rewards.any())
+            masked |= {name for name, masks in step.masks.items() if not masks.all()}
+    if not paid:
         problems.append(
             f"every reward was 0 in {steps:,} steps of random play, so there may be nothing to "
             "learn from: check that rewards are returned, or also reward progress towards the goal"
@@ -143,21 +148,6 @@ def _describe(env_spec: EnvSpec, problems: list[str]) -> dict[str, Any]:
         "worlds": worlds,
         "workers": workers,
     }
-
-
-def _play(batch: Batch) -> tuple[int, float, bool, set[str]]:
-    """The steps, their time, whether any paid, and the groups that had an illegal action."""
-    play, steps, seconds, paid, masked = RandomPlay(batch), 0, 0.0, False, set[str]()
-    batch.reset(0)
-    deadline = time.perf_counter() + TIMED_SECONDS
-    while not steps or time.perf_counter() < deadline:
-        steps += int(batch.now.acting.any(1).sum())
-        actions, start = play(), time.perf_counter()
-        step = batch.step(actions)
-        seconds += time.perf_counter() - start
-        paid = paid or bool(step.rewards.any())
-        masked |= {name for name, masks in step.masks.items() if not masks.all()}
-    return steps, seconds, paid, masked
 
 
 def _unrepeatable(env_spec: EnvSpec) -> list[str]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from marl.policies.base import PolicyNet
 from marl.spaces.actions import ActionCodec
-from marl.spaces.converters import Converter, Shrunk
+from marl.spaces.converters import Converter, Downsampled
 from marl.spaces.inputs import Inputs
 from marl.spaces.nested import noted
 from marl.spaces.observations import Image, ObservationCodec, as_image
@@ -64,7 +64,7 @@ class ActingGraph(nn.Module):
         pieces = []
         for columns, image, shrunk in self.parts[group.name]:
             x = rows[..., columns]
-            if image and isinstance(shrunk, Shrunk):
+            if image and isinstance(shrunk, Downsampled):
                 x = x.reshape(-1, image.height, image.width, image.after).permute(0, 3, 1, 2)
                 x = nn.functional.avg_pool2d(x, shrunk.factors).permute(0, 2, 3, 1)
                 x = x.reshape(*rows.shape[:-1], prod(shrunk.space.shape))

@@ -49,7 +49,7 @@ class OneHot:
         warn(f"observations stray past {self.whole}: widen the space")
 
 
-class Shrunk:
+class Downsampled:
     """An image, averaged over blocks of `factors` pixels. Its height is the `axis`."""
 
     def __init__(self, whole: spaces.Box, axis: int, factors: tuple[int, int]) -> None:
@@ -103,7 +103,7 @@ class Padded:
         return spaces.unflatten(self.whole, rows if self.whole.stack else tuple(rows))
 
 
-class Spelled:
+class TextBits:
     """Text, as the bits of each character's code."""
 
     def __init__(self, whole: spaces.Text) -> None:
@@ -125,4 +125,4 @@ class Spelled:
         return "".join(map(chr, codes)).rstrip("\0")
 
 
-Converter = OneHot | Shrunk | Padded | Spelled
+Converter = OneHot | Downsampled | Padded | TextBits

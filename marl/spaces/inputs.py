@@ -36,7 +36,7 @@ class Inputs:
     observations: Tensor  # float [agent, batch, time, feature] at the agent's latest decisions
     depth: Tensor  # [agent, batch]: decisions this episode; earlier times repeat the first
     acting: Tensor  # bool [agent, batch]
-    masks: Tensor | None = None  # bool [agent, batch, option]
+    masks: Tensor | None = None  # bool [agent, batch, discrete action]
     candidates: Candidates | None = None
     state: Tensor | None = None  # [agent, batch, size]: a recurrent network's, before this step
     sequences: Sequences | None = None  # in place of `state`, where gradients must go back in time
@@ -50,7 +50,7 @@ class Inputs:
 class Decision(NamedTuple):
     """A player's answer, as tensors or arrays. Agents that are not acting may have any values."""
 
-    actions: Any  # [agent, batch, size]: an index for each choice, then values in [-1, 1]
+    actions: Any  # [agent, batch, size]: an index for each branch, then values in [-1, 1]
     state: Any = None  # [agent, batch, size]: a recurrent network's, after this step
     extras: Mapping[str, Any] = {}  # each [agent, batch, ...]: stored beside the actions
 

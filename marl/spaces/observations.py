@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from marl.spaces.converters import LOST, Converter, OneHot, Padded, Shrunk, Spelled
+from marl.spaces.converters import LOST, Converter, Downsampled, OneHot, Padded, TextBits
 from marl.spaces.masks import MASK, find_mask
 from marl.spaces.nested import Leaf, Path, assemble, leaves, notes_on, pick
 from marl_envs.batch import Array
@@ -183,8 +183,12 @@ def _converter(declared: Any, side: int | None) -> Converter | None:
     if isinstance(declared, spaces.Sequence):
         return Padded(declared)
     if isinstance(declared, spaces.Text):
-        return Spelled(declared)
+        return TextBits(declared)
     if side and (image := as_image(declared)) and not image.is_matrix:
         factors = max(image.height // side, 1), max(image.width // side, 1)
-        return Shrunk(declared, _height_axis(declared.shape), factors) if max(factors) > 1 else None
+        return (
+            Downsampled(declared, _height_axis(declared.shape), factors)
+            if max(factors) > 1
+            else None
+        )
     return None
