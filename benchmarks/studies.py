@@ -14,7 +14,7 @@ from learning import COOPERATIVE
 from study_tables import PUBLISHED
 
 import marl
-from marl.studies.report.page import write_report
+from marl.studies.report import write_report
 from marl.training.display import Display
 from marl_envs.machine import cores
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from docstrings import entry
+from pydantic.fields import FieldInfo
 from speed_parts.results import markdown
 from study_tables import study_rows
 
-from marl.cli.reference import entries, kinds
+from marl.cli.app import described_settings
 from marl_envs.catalog import CATALOG
 
 ROOT = Path(__file__).parents[1]
@@ -85,9 +86,20 @@ def machines(rows: list[dict[str, Any]]) -> str:
     return f"\nTrained on {', and '.join(names)}.\n" if names else ""
 
 
+def limits(field: FieldInfo) -> str:
+    bounds = [
+        f"{sign} {getattr(rule, key):,}"
+        for rule in field.metadata
+        for key, sign in {"ge": "≥", "gt": ">", "le": "≤"}.items()
+        if hasattr(rule, key)
+    ]
+    choices = [each for each in getattr(field.annotation, "__args__", ()) if isinstance(each, str)]
+    return ", ".join(bounds + choices)
+
+
 def settings() -> str:
     sections = []
-    for kind in kinds():
+    for kind, defaults in described_settings().items():
         head = [
             f"## {kind.__doc__}",
             "",
@@ -95,9 +107,9 @@ def settings() -> str:
             "|---|---|---|---|",
         ]
         rows = [
-            f"| `{e.name}` | {'chosen' if e.default == 'chosen' else f'`{e.default}`'} "
-            f"| {e.limits} | {e.meaning} |"
-            for e in entries(kind)
+            f"| `{name}` | {default if default == 'chosen' else f'`{default}`'} "
+            f"| {limits(kind.model_fields[name])} | {kind.model_fields[name].description} |"
+            for name, default in defaults.items()
         ]
         sections.append("\n".join(head + rows))
     return "\n\n".join(sections) + "\n"

@@ -14,7 +14,7 @@ from PIL import Image
 import toys
 from marl._utils import bundle
 from marl.algorithms import find
-from marl.cli import main, values
+from marl.cli import flags, main
 from marl.config.request import make_request
 
 ROOT = Path(__file__).parents[1]
@@ -159,12 +159,12 @@ def test_bad_input_gets_one_line(marl, line, words):
     ],
 )
 def test_a_value_as_people_type_it(text, meant):
-    assert repr(values.pairs([f"k={text}"])) == repr({"k": meant})
+    assert repr(flags.pairs([f"k={text}"])) == repr({"k": meant})
 
 
 @pytest.mark.parametrize("text", ["1e6", "1M", "1000k", "1_000_000", "1,000,000", ".1e7", "0.001G"])
 def test_a_count_as_people_type_it(text):
-    assert values.count(text) == 10**6
+    assert flags.count(text) == 10**6
 
 
 def test_typed_values_reach_the_run(marl):

@@ -12,8 +12,8 @@ import pytest
 
 import marl
 from marl.cli import main
-from marl.studies.job import Outcome
-from marl.studies.worker import attempt
+from marl.studies.report.plots import Plot
+from studies.helpers import InThisProcess
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -29,12 +29,6 @@ SHORTER = {
 TINY_STUDY = {"seeds": 1, "steps": 40, "episodes": 2, "settings": {"evaluations": 1}}
 
 
-def in_this_process(_, queue):
-    while queue:
-        job = queue.popleft()
-        yield [Outcome(job, *attempt(job))]
-
-
 def snippets(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
@@ -48,12 +42,13 @@ def briefly(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
     monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
-    monkeypatch.setattr("marl.studies.local.Workers.run", in_this_process)
-    monkeypatch.setattr("marl.studies.report.assets.CLIP_FRAMES", 2)
+    monkeypatch.setattr("marl.studies.compare.Workers", InThisProcess)
+    monkeypatch.setattr("marl.studies.report.plots._plot", lambda _: Plot(b"", b"", b""))
+    monkeypatch.setattr("marl.studies.report.findings.CLIP_FRAMES", 2)
     monkeypatch.setattr("marl.viewer.window.Window.run", lambda _: None)  # it waits for a person
     monkeypatch.setattr("marl.viewer.display._has_display", lambda: True)
     monkeypatch.setattr("marl.viewer.display.ask", lambda _: None)  # so does the start screen
-    monkeypatch.setattr("marl.viewer.saves.get_app_dir", lambda _: tmp_path)  # no saved game
+    monkeypatch.setattr("marl.cli.playing.get_app_dir", lambda _: tmp_path)  # no saved game
     monkeypatch.setattr(marl, "compare", shortened(marl.compare, **TINY_STUDY))
     monkeypatch.setattr(marl, "tune", shortened(marl.tune, **TINY_STUDY, trials=1))
 

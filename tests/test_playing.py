@@ -66,7 +66,7 @@ class Hands:
 @pytest.fixture
 def saves(monkeypatch, tmp_path):
     """The folder of saved games."""
-    for module in "marl.viewer.saves", "marl.storage.trust":
+    for module in "marl.cli.playing", "marl.storage.trust":
         monkeypatch.setattr(f"{module}.get_app_dir", lambda name: tmp_path / name)
     (tmp_path / "marl").mkdir()
     return tmp_path / "marl"
@@ -343,7 +343,7 @@ def test_a_click_on_the_board_plays_that_square(launch, env, seat, share):
         assert abs(changed[0] - (share[1] if env == "tictactoe" else 0.9)) < 0.06
         while not match.over:
             hands.window.tick(100)
-            chips = [box[:2] for box in scene._chips().values()]
+            chips = [box[:2] for _, box, *_ in scene.buttons()]
             hands.click(*np.add(chips[:1], 5).reshape(-1, 2) if chips else ())
         assert hands.window.prompt().title in ("You win", "A draw", f"{match.name(1)} wins")
 

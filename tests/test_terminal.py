@@ -11,7 +11,7 @@ import pytest
 import toys
 from marl._utils.text import command, wrapped
 from marl.cli import main
-from marl.cli.app import app
+from marl.cli.commands import app
 from marl.evaluation.ratings import describe_ratings
 
 ESCAPES = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
@@ -55,8 +55,8 @@ def shown(tmp_path, monkeypatch):
 
 def test_help_lists_and_errors_fit(shown):
     assert "..." not in shown("--help").partition("Commands:")[2]
-    for registered in app.registered_commands:
-        assert "Usage:" in shown(f"{registered.name} --help")
+    for name in app.commands:
+        assert "Usage:" in shown(f"{name} --help")
     assert "gamma=chosen" in shown("train --help")
     assert "marl/settlers-v0" in shown("list")
     assert "qmix" in shown("train tag --algo qmix --env-arg continuous_actions=true", code=2)

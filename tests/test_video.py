@@ -8,7 +8,7 @@ from PIL import Image
 from marl._utils.errors import MarlError, RunError
 from marl.policies.factory import PlayerFactory
 from marl.viewer import video
-from marl.viewer.cast import Cast
+from marl.viewer.match import Cast
 from marl.viewer.video import record
 from marl_envs import make_batch
 from matches import Counter, Ones, cast

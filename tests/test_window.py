@@ -238,11 +238,9 @@ def test_real_time_games_end_with_a_result_and_a_tally(opened, env, arguments, w
     assert words in window.prompt().title and window.prompt().text.startswith(tally)
 
 
-def test_compiling_is_announced_before_a_game_and_never_during_one(tmp_path, monkeypatch):
+def test_compiling_happens_before_a_game_and_never_during_one(tmp_path, monkeypatch):
     (tmp_path / "fresh.py").write_text("def double(x):\n    return 2 * x\n")
     monkeypatch.syspath_prepend(tmp_path)
     double, game = kernel(__import__("fresh").double), make_batch("marl/spread-v0")
-    with display.opened():
-        assert double(0.5) == 1 and pygame.display.get_surface() is None
-        display.prepared(cast(game, lambda step: {"agent": np.full((1, 3), double(2))}), 0)
-        assert pygame.surfarray.array3d(pygame.display.get_surface()).max() > 200
+    match = display.prepared(cast(game, lambda step: {"agent": np.full((1, 3), double(2))}), 0)
+    assert double.signatures and match.steps == game.clock[0] == 0

@@ -1,5 +1,5 @@
 """The `marl` command. Heavy libraries load inside the commands that need them."""
 
-from marl.cli.app import main
+from marl.cli.commands import main
 
 __all__ = ["main"]

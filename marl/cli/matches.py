@@ -1,16 +1,14 @@
 """Finds the players and the environment that `watch` and `play` were given."""
 
-import sys
-import time
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel
 
 from marl._utils import bundle
 from marl._utils.errors import MarlError, unknown
-from marl._utils.runtime import torch_threads
 from marl.adapters.arguments import restored
 from marl.adapters.batches import open_batch
 from marl.adapters.spec import EnvSpec
@@ -21,9 +19,8 @@ from marl.policies.lineup import Lineup
 from marl.policies.saved import PLAIN, SavedPolicy
 from marl.policies.sharing import widened
 from marl.storage.folder import Folder
-from marl.viewer.boards import board_of
-from marl.viewer.cast import Cast
-from marl.viewer.saves import MatchRequest
+from marl.viewer.frames import board_of
+from marl.viewer.match import Cast
 from marl_envs.batch import Batch
 from marl_envs.catalog import make_game
 
@@ -31,61 +28,76 @@ SHORTEST_GAME = 30  # seconds; a human's game is not cut short sooner by `max_cy
 SHIPPED = "shipped policy"
 
 
+class MatchRequest(BaseModel, extra="forbid", frozen=True):
+    """What `watch` or `play` was asked for."""
+
+    target: str
+    which: str | None = None
+    greedy: bool | None = None
+    against: str | None = None
+    level: str | None = None
+    env: str | None = None
+    env_args: dict[str, Any] = {}
+    seat: str | None = None  # the human's; "" is the first
+
+    def code(self) -> list[str]:
+        """The names that may lead to code: all but those of what comes with the package."""
+        ours = {None, *PLAIN, *bundle.scenarios()}
+        names = {self.target, self.against, self.env} - ours
+        return [name for name in names if name and not bundle.shipped_policy(name)]
+
+    @property
+    def opponents(self) -> str:
+        return self.level or _short(self.against or self.target)
+
+    def anywhere(self, **changes: Any) -> Self:
+        """With its files named in full, so that it can be opened from any folder."""
+        path, named = Path(self.target).expanduser(), self.target in bundle.scenarios()
+        target = str(path.absolute()) if path.exists() and not named else self.target
+        against = self.against and full_name(self.against)
+        return self.model_copy(update={"target": target, "against": against, **changes})
+
+
 def open_cast(stack: ExitStack, request: MatchRequest, seed: int) -> Cast:
-    stack.enter_context(torch_threads(1))
-    source, kind, env_spec, folder = _find_player(request)
-    if isinstance(source, SavedPolicy):
-        source.play_greedily(request.greedy)
+    player, kind, env_spec, folder = _find_player(request)
+    if isinstance(player, SavedPolicy):
+        player.play_greedily(request.greedy)
     elif request.greedy is not None:
         raise MarlError(f"--greedy and --sample are for a policy, and {request.target} has none")
     env, playing = env_spec.name, request.seat is not None
-    opponent = _find_opponent(request, env, playing and kind == SHIPPED)
+    levels, level = bundle.levels(env), request.level
+    if request.against and level:
+        raise MarlError("--level and --against both name your opponents: give one of them")
+    if levels and playing and kind == SHIPPED and not (request.against or level):
+        named = request.target.removeprefix(f"{env}:")
+        level = named if named in levels else levels[len(levels) // 2]
+    opponent = _level(env, level) if level else request.against and full_name(request.against)
     # The strongest level says who is winning, and advises a human who has brought no run.
-    judge = f"{env}:{levels[-1]}" if (levels := bundle.levels(env)) else None
+    judge = _level(env, levels[-1]) if levels else None
     env_spec = replace(widened(env_spec, [opponent, judge]), contest=bool(opponent))
     if playing and env_spec.built_in:
-        env_spec = _for_a_human(env_spec, request.env_args, [source, opponent])
+        env_spec = _for_a_human(env_spec, request.env_args, [player, opponent])
+
     batch = stack.enter_context(open_batch(env_spec, 1, render=True))
-    factory, names = PlayerFactory(batch, folder), (_short(request.target), _short(opponent or ""))
+    names = _short(request.target), _short(opponent or "")
     names = (request.target, request.against or "") if names[0] == names[1] else names
-    title = f"{'You' if playing else names[0]} against {names[1]}"
-    human = _slot_of(batch, env, request.seat or batch.agents[0]) if playing else None
-    source = judge if judge and playing and kind == SHIPPED else source
-    cast = Cast(factory, source, title if opponent else f"{names[0]}: {kind}", opponent, human)
-    cast.env, cast.names = env, names
+    versus = f"{'You' if playing else names[0]} against {names[1]}"
+    title = versus if opponent else f"{names[0]}: {kind}"
+    cast = Cast(PlayerFactory(batch, folder), player, title, opponent, env=env, names=names)
+    if playing:
+        cast.human = _slot_of(batch, env, request.seat or batch.agents[0])
+        cast.player = judge if judge and kind == SHIPPED else player
     if judge:
-        cast.judge = Lineup.of(batch, judge).controller(factory, seed)
+        cast.judge = Lineup.of(batch, judge).controller(cast.factory, seed)
     if folder and folder.in_use and Path(request.target).suffix != ".safetensors":
-        cast.latest = partial(_latest, folder.weights(request.which or "last"), request)
+        cast.latest = lambda: _latest(folder.weights(request.which or "last"), request)
     return cast
-
-
-def level_of(cast: Cast) -> str | None:
-    """The level of a cast's opponent, if it is one."""
-    return next((x for x in bundle.levels(cast.env) if cast.opponent == f"{cast.env}:{x}"), None)
-
-
-def opponents_of(request: MatchRequest) -> str:
-    return request.level or _short(request.against or request.target)
-
-
-def portable(request: MatchRequest) -> MatchRequest:
-    """`request` with its files named in full, so that it can be opened from any folder."""
-    path, named = Path(request.target).expanduser(), request.target in bundle.scenarios()
-    target = str(path.absolute()) if path.exists() and not named else request.target
-    against = request.against and full_name(request.against)
-    return request.model_copy(update={"target": target, "against": against})
 
 
 def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | None]:
     """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
-    target, folder = request.target, Folder(path := _run_path(request.target))
-    is_folder = path.is_dir() and target not in bundle.scenarios()
-    if folder.config.is_file() or path.suffix == ".safetensors" or is_folder:
-        if folder.config.is_file() and not folder.weights("last").exists() and folder.in_use:
-            print("Waiting for the run's first evaluation.", file=sys.stderr)
-            while not folder.weights("last").exists() and folder.in_use:
-                time.sleep(0.5)
+    target, path = request.target, _run_path(request.target)
+    if path.suffix == ".safetensors" or (path.is_dir() and target not in bundle.scenarios()):
         loaded = LoadedRun.open(path, request.which or "best", request.env, request.env_args)
         loaded.changes()
         return loaded.snapshot, "trained policy", loaded.env_spec, loaded.folder
@@ -107,19 +119,6 @@ def _latest(path: Path, request: MatchRequest) -> SavedPolicy:
     policy = LoadedRun.open(path, env=request.env).snapshot
     policy.play_greedily(request.greedy)
     return policy
-
-
-def _find_opponent(request: MatchRequest, env: str, usual_level: bool) -> str | None:
-    if request.against and request.level:
-        raise MarlError("--level and --against both name your opponents: give one of them")
-    if request.against:
-        return full_name(request.against)
-    if request.level:
-        return _level(env, request.level)
-    if usual_level and (levels := bundle.levels(env)):
-        named = request.target.removeprefix(f"{env}:")
-        return _level(env, named if named in levels else levels[len(levels) // 2])
-    return None
 
 
 def _level(env: str, level: str) -> str:

@@ -2,12 +2,12 @@
 
 import sys
 from dataclasses import replace
-from inspect import signature
-from typing import Any
+from functools import partial
 
+import marl
 from marl._utils import user_code
-from marl.cli import commands, reference
-from marl.cli.app import HELP, new_app, run
+from marl.cli import commands
+from marl.cli.app import HELP, TrainCommand
 from marl.config.scenario import Preset
 
 
@@ -36,13 +36,5 @@ class Scenario(Preset):
         if user_code.loading_files:  # a command is only reading the script
             return
         scenario = replace(self, script=user_code.adopt_main())
-
-        def train(**options: Any) -> None:
-            commands.train(scenario, **options)  # type: ignore[arg-type]
-
-        flags = list(signature(commands.train).parameters.values())[1:]
-        train.__signature__ = signature(train).replace(parameters=flags)  # type: ignore[attr-defined]
-        train.__annotations__ = {flag.name: flag.annotation for flag in flags}
-        single, about = new_app(), sys.modules["__main__"].__doc__
-        single.command(help=about, cls=reference.TrainCommand, context_settings=HELP)(train)
-        run(single, None, None)
+        train, about = partial(marl.train, scenario), sys.modules["__main__"].__doc__
+        TrainCommand(None, HELP, train, commands.train.params[1:], about).main()

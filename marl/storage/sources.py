@@ -40,7 +40,7 @@ def with_sources(config: Config) -> Config:
         elif source == user_code.UNNAMED:
             roots.add(by_name["__main__"].parent if "__main__" in by_name else Path.cwd())
         elif file := by_name.get(source):
-            roots.add(_root_of(file, source))
+            roots.add(root_of(file, source))
             code[str(file)] = Source(sha256=user_code.digest(file), module=source)
     # What those import may change a result too. The program that started the run does not.
     neighbours = [f for f, name in modules.items() if name != "__main__" and roots & {*f.parents}]
@@ -88,7 +88,7 @@ def open_config(config: Config, path: Path, with_env: bool = True) -> Config:
             raise MarlError(f"there is no file {file}: put it back, or correct its path in {path}")
     trust.require(path, names, contents)
     for name, source in config.code.items() if names else ():
-        if source.module and (root := str(_root_of(Path(name), source.module))) not in sys.path:
+        if source.module and (root := str(root_of(Path(name), source.module))) not in sys.path:
             sys.path.append(root)
     return config
 
@@ -133,7 +133,7 @@ def _source_of(name: str) -> str:
     return name if name.endswith(".py") else name.partition(":")[0]
 
 
-def _root_of(file: Path, module: str) -> Path:
+def root_of(file: Path, module: str) -> Path:
     """The folder from which `module` is imported."""
     return file.parents[module.count(".") + (file.name == "__init__.py")]
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from typer import confirm, get_app_dir
+from click import confirm, get_app_dir
 
 from marl._utils import user_code
 from marl._utils.errors import MarlError

@@ -1,1 +1,1 @@
-"""Grids of runs, their statistics and reports, and ratings. `docs/studies.md` describes them."""
+"""Grids of runs, searches for settings, and their statistics and reports."""

@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -24,15 +24,14 @@ from typing import Any, cast
 from marl._utils import user_code
 from marl._utils.errors import MarlError, RunError, missing_extra
 from marl._utils.text import one_line
-from marl.evaluation.arena import Scores
 from marl.storage.archive import replacing, write_text
 from marl.storage.config import Config
 from marl.storage.folder import Folder
-from marl.studies.job import LOST, Job, Outcome
-from marl.studies.local import GRACE, HEARTBEAT, Workers
+from marl.studies.jobs import LOST, Job, Outcome
+from marl.studies.workers import GRACE, Ended, Workers
 from marl_envs.machine import memory
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, POLL_SECONDS = 10, 0.25
 REMIND_EVERY = 300.0  # seconds, while there are no workers
 Contents = dict[str, bytes]  # of files, by path
 _stopped: set[str] = set()  # on a Dask worker: the studies that were told to stop
@@ -46,7 +45,7 @@ class Cluster:
             raise missing_extra("--cluster", "cluster")
         from distributed import Client
 
-        if not address.strip():
+        if not address.strip():  # Dask would start a cluster of its own
             raise MarlError("--cluster needs a scheduler's address, such as tcp://HOST:8786")
         try:
             self.client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -65,7 +64,7 @@ class Cluster:
         shares = (worker["memory_limit"] / min(worker["nthreads"], runs) for worker in limited)
         return min(shares, default=memory())
 
-    def run(self, queue: deque[Job]) -> Generator[list[Outcome], None, None]:
+    def run(self, queue: deque[Job]) -> Ended:
         study, order, jobs, read = uuid.uuid4().hex, count(), dict[Any, Job](), Contents()
         try:
             while jobs or queue:
@@ -73,18 +72,19 @@ class Cluster:
                     job, place = queue.popleft(), next(order)
                     bundle, key = Bundle.of(job, read), f"marl-{study}-{place}"
                     jobs[self.client.submit(_train, bundle, study, key=key, priority=-place)] = job
-                time.sleep(HEARTBEAT)
+                time.sleep(POLL_SECONDS)
                 if not self._workers() and time.monotonic() - self._reminded > REMIND_EVERY:
                     self._reminded = time.monotonic()
                     self.say(f"Waiting, with no workers. Start one: dask worker {self.address}")
-                yield [_collect(future, jobs.pop(future)) for future in list(jobs) if future.done()]
+                done = {future: jobs.pop(future) for future in list(jobs) if future.done()}
+                yield [(job, _collect(future, job)) for future, job in done.items()]
         finally:
             # The scheduler may be what was lost. Tasks that have not begun return at once.
             with suppress(OSError, RuntimeError):
                 if jobs and self.client.status == "running" and self.client.run(_stop, study):
                     deadline = time.monotonic() + 2 * GRACE
                     for future, job in jobs.items():
-                        wait = max(deadline - time.monotonic(), HEARTBEAT)
+                        wait = max(deadline - time.monotonic(), POLL_SECONDS)
                         if scores := _collect(future, job, wait).scores:
                             job.store(scores)
 
@@ -140,16 +140,16 @@ class Bundle:
         return replace(job, path=path, config=config, files=files, roots=roots)
 
 
-def _train(bundle: Bundle, study: str) -> tuple[Contents, Scores | None, str | None]:
+def _train(bundle: Bundle, study: str) -> tuple[Contents, Outcome]:
     """On a Dask worker. Gives the run's folder, even if the run was stopped."""
     from distributed import get_worker
 
     node = get_worker()
     task = node.state.tasks[node.get_current_task()]
     if study in _stopped:
-        return {}, None, LOST
+        return {}, Outcome(error=LOST)
     if version("marl-suite") != bundle.version:
-        return {}, None, f"install marl-suite {bundle.version} on {node.address} too"
+        return {}, Outcome(error=f"install marl-suite {bundle.version} on {node.address} too")
     with TemporaryDirectory("", "marl-", node.local_directory) as name:
         places = bundle.places(Path(name, "files").resolve())
         job = bundle.open(Path(name).resolve(), places)
@@ -159,9 +159,9 @@ def _train(bundle: Bundle, study: str) -> tuple[Contents, Scores | None, str | N
                 # Dask cancels a task when its client has gone, but cannot end it.
                 if ended or study in _stopped or task.state == "cancelled":
                     break
-        _, scores, error = ended[0] if ended else Outcome(job, None, LOST)
+        outcome = ended[0][1] if ended else Outcome(error=LOST)
         _relocate(Folder(job.path), {there: home for home, there in places.items()})
-        return _pack(job.path, job.keep_checkpoint or scores is None), scores, error
+        return _pack(job.path, job.keep_checkpoint or outcome.scores is None), outcome
 
 
 def _stop(study: str) -> None:
@@ -170,9 +170,9 @@ def _stop(study: str) -> None:
 
 def _collect(future: Any, job: Job, seconds: float | None = None) -> Outcome:
     try:
-        contents, scores, error = future.result(seconds)
+        contents, outcome = future.result(seconds)
     except (Exception, asyncio.CancelledError) as lost:
-        return Outcome(job, None, f"{LOST} on the cluster: {type(lost).__name__}: {one_line(lost)}")
+        return Outcome(error=f"{LOST} on the cluster: {type(lost).__name__}: {one_line(lost)}")
     finally:
         future.release()
     try:
@@ -182,8 +182,8 @@ def _collect(future: Any, job: Job, seconds: float | None = None) -> Outcome:
                 folder.read_config().model_copy(update={"commit": job.config.commit})
             )
     except RunError as problem:
-        return Outcome(job, None, str(problem))
-    return Outcome(job, scores, error)
+        return Outcome(error=str(problem))
+    return Outcome(*outcome)
 
 
 def _pack(path: Path, checkpoints: bool = True) -> Contents:

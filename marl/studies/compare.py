@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
 from os import PathLike
@@ -17,18 +17,13 @@ from marl.storage.config import validate
 from marl.storage.folder import RUNS, Folder
 from marl.storage.trust import trusting
 from marl.studies.cluster import Cluster
-from marl.studies.job import Job, Outcome
-from marl.studies.layout import Layout, lay_out
-from marl.studies.local import Workers
+from marl.studies.jobs import Job, Layout, Outcome, lay_out
 from marl.studies.options import Options, check_size, combinations, list_methods
-from marl.studies.report.words import news, slug, summary
-from marl.studies.study import RECORD, Entry, Study
+from marl.studies.study import RECORD, Entry, Study, slug
+from marl.studies.workers import Workers
 from marl.training.display import Display
 from marl.training.stopping import StopRequests
 from marl_envs.machine import cores
-
-SAVE_EVERY = 10.0  # seconds, so that `marl report` can look at a study under way
-Runner = Workers | Cluster
 
 
 def compare(
@@ -70,120 +65,106 @@ def compare(
     rows = list_methods(algo, methods, combinations(sweep, shared.settings))
     variants = combinations(env_sweep, shared.env_args)
     check_size(runs := len(targets) * len(variants) * len(rows) * shared.seeds, "runs")
-    display = Display(shared.quiet)
-    with open_runner(shared, display) as runner:
-        layout = lay_out(shared, targets, rows, runner.memory_for_each(runs), variants)
-        default = RUNS / slug("compare", *(task.name for task, _ in layout))
-        with own_folder(shared.out or default, RECORD, "a study") as folder:
-            study = conduct(layout, runner, folder, shared, display, curves or [])
-    display.say(summary(study))
+    with Runner(shared) as runner:
+        layout = lay_out(shared, targets, variants, rows, runner.workers.memory_for_each(runs))
+        folder = runner.claim(slug("compare", *(task.name for task, _ in layout)), RECORD, "study")
+        study = runner.conduct(layout, folder, curves or [])
+    runner.display.say(study.summary())
     if report:
-        from marl.studies.report.page import write_report  # matplotlib is slow to import
+        from marl.studies.report import write_report  # matplotlib is slow to import
 
-        write_report(study, display, trust=shared.trust)
+        with trusting(shared.trust):
+            write_report(study, runner.display)
     return study
 
 
-@contextmanager
-def open_runner(options: Options, display: Display) -> Iterator[Runner]:
-    if options.cluster is None:
-        runner: Runner = Workers(options.jobs or cores())
-    elif options.jobs is None:
-        runner = Cluster(options.cluster, display.say)
-    else:
-        raise MarlError("give jobs or cluster, not both")
-    with closing(runner), trusting(options.trust):
-        yield runner
+class Runner(ExitStack):
+    """Trains the jobs of a study or a search, and shows their progress."""
 
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options, self.display = options, Display(options.quiet)
+        if options.cluster is None:
+            self.workers: Workers | Cluster = Workers(options.jobs or cores())
+        elif options.jobs is None:
+            self.workers = Cluster(options.cluster, self.display.say)
+        else:
+            raise MarlError("give jobs or cluster, not both")
+        self.callback(self.workers.close)
+        self.enter_context(trusting(options.trust))
 
-@contextmanager
-def own_folder(folder: Path, record: str, what: str) -> Iterator[Path]:
-    """Locks `folder`, which must be new or hold the file `record`."""
-    folder = folder.expanduser()
-    others = folder.is_file() or any(path.name != "runs" for path in folder.glob("[!.]*"))
-    if others and not (folder / record).exists():
-        raise MarlError(f"{folder} is neither {what} nor an empty folder: choose another --out")
-    with Folder.create(folder, "").locked():
-        yield folder
+    def claim(self, default: str, record: str, kind: str) -> Path:
+        """Locks the output folder, which must be new or hold the file `record`."""
+        folder = (self.options.out or RUNS / default).expanduser()
+        others = folder.is_file() or any(path.name != "runs" for path in folder.glob("[!.]*"))
+        if others and not (folder / record).exists():
+            raise MarlError(
+                f"{folder} is neither a {kind} nor an empty folder: choose another --out"
+            )
+        self.enter_context(Folder.create(folder, "").locked())
+        return folder
 
+    def conduct(self, layout: Layout, folder: Path, curves: Sequence[str] = ()) -> Study:
+        """Trains the runs that `folder` lacks. An unfinished study has whole seeds first."""
+        options, say, runs = self.options, self.display.say, []
+        # A run is known by the key that ends its name, so renaming a method trains nothing.
+        names = {path.name.rpartition("-")[2]: path.name for path in folder.glob("runs/*")}
+        jobs, entries = dict[str, Job](), dict[str, list[Entry]]()  # equal requests share one run
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
+            for task, by_method in layout:
+                for method, job in by_method.items():
+                    key = (job := job.seeded(seed)).key
+                    name = names.setdefault(key, f"{slug(task.name, method)}-seed{seed}-{key}")
+                    job = replace(job, path=(folder / "runs" / name).absolute())
+                    run = Entry(task=task.name, method=method, seed=seed, folder=f"runs/{name}")
+                    run.scores, run.trained = job.reuse(say), not job.player
+                    runs.append(run)
+                    if run.scores is None:
+                        jobs[key] = job
+                        entries.setdefault(key, []).append(run)
+        recorded = options.model_dump(include={"command", "episodes", "which"})
+        tasks = [task for task, _ in layout]
+        study = Study(folder=folder, curves=list(curves), tasks=tasks, runs=runs, **recorded)
+        done = sum(run.scores is not None for run in runs)
+        say(f"Runs in {folder}: {done} finished, {len(jobs)} to train")
 
-def conduct(
-    layout: Layout,
-    runner: Runner,
-    folder: Path,
-    options: Options,
-    display: Display,
-    curves: Sequence[str] = (),
-) -> Study:
-    """Trains those of the runs that `folder` lacks. An unfinished study has whole seeds first."""
-    recorded = options.model_dump(include={"command", "episodes", "which"})
-    study = Study(
-        folder=folder, curves=list(curves), tasks=[task for task, _ in layout], runs=[], **recorded
-    )
-    # A run is known by the key that ends its name, so renaming a method trains nothing.
-    names = {path.name.rpartition("-")[2]: path.name for path in folder.glob("runs/*")}
-    waiting: dict[str, list[Entry]] = {}  # two methods that ask for the same share one run
-    queue = deque[Job]()
-    for seed in range(options.first_seed, options.first_seed + options.seeds):
-        for task, jobs in layout:
-            for method, job in jobs.items():
-                job = job.seeded(seed)
-                name = names.setdefault(job.key, f"{slug(task.name, method)}-seed{seed}-{job.key}")
-                job = replace(job, path=(folder / "runs" / name).absolute())
-                if reason := job.set_aside_if_outdated():
-                    display.say(reason)
-                run = Entry(task=task.name, method=method, seed=seed, folder=f"runs/{name}")
-                run.scores, run.trained = job.stored_scores(), not job.player
-                study.runs.append(run)
-                if run.scores is None:
-                    if job.key not in waiting:
-                        queue.append(job)
-                    waiting.setdefault(job.key, []).append(run)
-    study.save()
-    total, saved = len(queue), time.monotonic()
-    done = sum(run.scores is not None for run in study.runs)
-    display.say(f"Runs in {folder}: {done} finished, {total} to train")
+        def record(job: Job, outcome: Outcome) -> None:
+            for run in entries.pop(job.key):
+                run.scores, run.error = outcome
+                say(f"[{len(jobs) - len(entries)}/{len(jobs)}] {run.title}: {outcome}")
 
-    def record(outcome: Outcome) -> None:
-        nonlocal saved
-        for run in waiting.pop(outcome.job.key):
-            run.scores, run.error = outcome.scores, outcome.error
-            display.say(f"[{total - len(waiting)}/{total}] {run.title}: {news(outcome)}")
-        if time.monotonic() - saved > SAVE_EVERY:
-            study.save()
-            saved = time.monotonic()
+        self.follow(deque(jobs.values()), len(jobs), record, study.save)
+        return study
 
-    try:
-        follow(runner, queue, total, record, display)
-    finally:
-        study.save()
-    return study
-
-
-def follow(
-    runner: Runner,
-    queue: deque[Job],
-    total: int,
-    record: Callable[[Outcome], None],
-    display: Display,
-) -> None:
-    """Runs the queue to its end, with a bar for `total` runs. `record` may add to the queue."""
-    ended, began = 0, time.monotonic()
-    with StopRequests(display) as stop, closing(runner.run(queue)) as outcomes, closing(display):
-        for job_outcomes in outcomes:
-            for outcome in job_outcomes:
-                if outcome.scores is not None:
-                    outcome.job.store(outcome.scores)
-                ended += 1
-                record(outcome)
-            try:
+    def follow(
+        self,
+        queue: deque[Job],
+        total: int,
+        record: Callable[[Job, Outcome], None],
+        save: Callable[[], None],
+    ) -> None:
+        """Runs the queue to its end, with a bar for `total` runs. `record` may add to the queue."""
+        display, count, began = self.display, 0, time.monotonic()
+        save()
+        with (
+            StopRequests(display) as stop,
+            closing(self.workers.run(queue)) as beats,
+            closing(display),
+        ):
+            for ended in beats:
+                for job, outcome in ended:
+                    if outcome.scores is not None:
+                        job.store(outcome.scores)
+                    record(job, outcome)
+                if ended:
+                    count += len(ended)
+                    save()
+                if stop.number:
+                    display.say("Stopping. Run the same command to continue.")
                 stop.check()
-            except KeyboardInterrupt:
-                display.say("Stopping. Run the same command to continue.")
-                raise
-            if display.console.is_terminal:
-                text = f"{ended} of {total} runs ended"
-                if 0 < ended < total:
-                    left = (time.monotonic() - began) * (total - ended) / ended
-                    text += f", about {timedelta(seconds=round(left))} left"
-                display.draw_bar(ended / total, text, transient=True)
+                if display.console.is_terminal:
+                    text = f"{count} of {total} runs ended"
+                    if 0 < count < total:
+                        left = (time.monotonic() - began) * (total - count) / count
+                        text += f", about {timedelta(seconds=round(left))} left"
+                    display.draw_bar(count / total, text, transient=True)

@@ -5,8 +5,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts when they are used, and so never in a worker
 from numpy.typing import ArrayLike
-from scipy import optimize, stats
 
 from marl.evaluation.intervals import CONFIDENCE, Z, student
 from marl_envs.batch import Array
@@ -42,7 +42,7 @@ class Band(NamedTuple):
 
 def iqm(values: ArrayLike, axis: int = 0) -> Array:
     """The mean without the lowest and the highest quarter, rounded down to whole runs."""
-    return np.asarray(stats.trim_mean(values, 0.25, axis=axis))
+    return np.asarray(scipy.stats.trim_mean(values, 0.25, axis=axis))
 
 
 def estimate(scores: Sequence[float]) -> Estimate:
@@ -51,7 +51,7 @@ def estimate(scores: Sequence[float]) -> Estimate:
     return Estimate(float(value), float(low), float(high), len(scores))
 
 
-def band(curves: Sequence[tuple[Array, Array]]) -> Band:
+def band(curves: Sequence[Array]) -> Band:
     """`estimate` along the `(x, y)` curves of several seeds, at the points of the longest.
 
     A curve that ends early holds its end.
@@ -60,10 +60,10 @@ def band(curves: Sequence[tuple[Array, Array]]) -> Band:
     return Band(x, *_with_interval(np.array([np.interp(x, *curve) for curve in curves])))
 
 
-def chance_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
+def probability_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
     """How often one of our runs outscores one of theirs. A tie counts as half.
 
-    The interval holds every true chance within 1.96 deviations of that, by Hanley and McNeil's
+    The interval holds every true value within 1.96 deviations of that, by Hanley and McNeil's
     variance. So it keeps a width where the two methods' runs do not overlap.
     """
     m, n = len(ours), len(theirs)
@@ -74,7 +74,9 @@ def chance_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> Estimat
         return float((p - value) ** 2 - Z**2 * p * (1 - p) * (1 + shared) / (m * n))
 
     inside = min(max(value, 1e-9), 1 - 1e-9)
-    low, high = (end if end == value else optimize.brentq(excess, end, inside) for end in (0, 1))
+    low, high = (
+        end if end == value else scipy.optimize.brentq(excess, end, inside) for end in (0, 1)
+    )
     return Estimate(value, float(low), float(high), min(m, n))
 
 
@@ -87,14 +89,16 @@ def compare_all(
     `failed` runs is never clearly better, since those may have been its worst.
     """
     pairs = list(combinations(scores, 2))
-    tests = [stats.mannwhitneyu(scores[a], scores[b]) for a, b in pairs]
+    tests = [scipy.stats.mannwhitneyu(scores[a], scores[b]) for a, b in pairs]
     # Where every score is the same, SciPy has no p-value to give.
-    adjusted = stats.false_discovery_control([np.nan_to_num(t.pvalue, nan=1) for t in tests] or [1])
+    adjusted = scipy.stats.false_discovery_control(
+        [np.nan_to_num(t.pvalue, nan=1) for t in tests] or [1]
+    )
     found = []
     for (a, b), test, p in zip(pairs, tests, adjusted, strict=False):
         if test.statistic < len(scores[a]) * len(scores[b]) / 2:
             a, b = b, a
-        chance = chance_of_beating(scores[a], scores[b])
+        chance = probability_of_beating(scores[a], scores[b])
         clear = chance.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE and a not in failed
         found.append(Comparison(a, b, chance, float(p), bool(clear)))
     return found

@@ -16,7 +16,6 @@ from marl.training import strength
 from marl.training.curves import draw_curves
 from marl.training.evaluator import Evaluator
 from marl.training.loop import Loop
-from marl.viewer.cast import Cast
 
 RANKED = ("win_rate", "mean_return")  # the first that a result has is its score
 COLUMNS = ("win_rate", "loss_rate", "mean_return", "episode_steps")
@@ -111,7 +110,8 @@ class Recorder:
         """Makes a video, if one is due."""
         if not self.filming or len(self.rows) % self.run.video_every:
             return
-        from marl.viewer.video import record  # which loads pygame
+        from marl.viewer.match import Cast  # these load pygame
+        from marl.viewer.video import record
 
         snapshot = self.loop.snapshot()
         path = folder.path / "videos" / f"{snapshot.steps:012}.mp4"

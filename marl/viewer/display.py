@@ -1,4 +1,4 @@
-"""The display, and what it shows before a match: a start screen, or that kernels are compiling."""
+"""The display, and the start screen that some games show on it before a match."""
 
 import os
 import sys
@@ -8,13 +8,9 @@ from contextlib import contextmanager
 import pygame
 
 from marl._utils.errors import MarlError
-from marl._utils.runtime import before_compiling
-from marl.viewer.cast import Cast
-from marl.viewer.match import Match
-from marl_envs.drawing.canvas import BACKGROUND, MUTED, Canvas
+from marl.viewer.match import Cast, Match
+from marl_envs.drawing.canvas import BACKGROUND, Canvas
 from marl_envs.drawing.start import Delete, NewGame, Resume, StartScreen
-
-LOBBY = 980, 620
 
 
 @contextmanager
@@ -31,11 +27,10 @@ def opened() -> Iterator[None]:
 
 
 def prepared(cast: Cast, seed: int) -> Match:
-    """A match whose kernels are compiled. The notice of that never interrupts a game."""
-    with before_compiling(_show_notice):
-        if cast.batch.snapshot() is not None:  # a built-in game, in which a trial step is harmless
-            cast.batch.step(cast.act(cast.batch.reset(seed)))
-        return Match(cast, seed)
+    """A match whose kernels are compiled, so that no window freezes for that."""
+    if cast.batch.snapshot() is not None:  # a built-in game, in which a trial step is harmless
+        Match(cast, seed).advance()
+    return Match(cast, seed)
 
 
 def ask(screen: StartScreen) -> NewGame | Resume | Delete | None:
@@ -60,16 +55,6 @@ def surface(size: tuple[int, int], title: str = "marl") -> pygame.Surface:
     scale = min(1, 0.9 * wide / size[0], 0.9 * high / size[1])
     pygame.display.set_caption(title.encode(errors="replace").decode())
     return pygame.display.set_mode([round(side * scale) for side in size], pygame.RESIZABLE)
-
-
-def _show_notice() -> None:
-    """Drawing it again for each kernel also tells the desktop that all is well."""
-    canvas = Canvas(surface(LOBBY), LOBBY)
-    canvas.fill(BACKGROUND)
-    canvas.text("Compiling the game", (60, 280), 26, bold=True)
-    canvas.text("This happens once on each machine, and can take a minute.", (60, 320), 15, MUTED)
-    pygame.display.flip()
-    pygame.event.pump()
 
 
 def _has_display() -> bool:

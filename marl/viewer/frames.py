@@ -1,125 +1,193 @@
-"""A scene for any environment that can only hand over pictures, with all-purpose controls."""
+"""Scenes for an environment that can only hand over images, with all-purpose controls."""
 
+import re
 from collections.abc import Set
+from typing import NamedTuple
 
+import numpy as np
 import pygame
 from gymnasium import spaces
 
 from marl._utils.errors import MarlError
-from marl.viewer.boards import Board
-from marl.viewer.controls import DIGITS, Picker, pushed
 from marl_envs.batch import Array, Batch
 from marl_envs.drawing.canvas import BACKGROUND, INK, PALETTE, PANEL, Box, Canvas, Colour, inside
 from marl_envs.drawing.picture import as_surface, draw_picture
 from marl_envs.drawing.scene import Scene, is_click
 
-ROOM = 800, 600  # what a picture is scaled to fit
-PICKER = 48  # the height of the row of actions below it
-CHIP = 52  # the width of one action there
+ROOM = 800, 600  # what an image is scaled to fit
+BAR, BUTTON = 48, 52  # the height of the row of actions below it, and the width of one
+DIGITS = range(pygame.K_0, pygame.K_9 + 1)
+ARROWS = (pygame.K_LEFT, pygame.K_RIGHT), (pygame.K_DOWN, pygame.K_UP)  # lower, raise
+CONFIRM = {pygame.K_RETURN, pygame.K_KP_ENTER, pygame.K_SPACE}
+
+
+class Board(NamedTuple):
+    """A grid whose squares are the actions, numbered down each column, from the left."""
+
+    columns: int
+    rows: int
+    margin: float  # at each side, as a fraction of the image's width
+    names: tuple[str, str]
+    colours: tuple[Colour, Colour]
+
+
+BOARDS = {
+    "tictactoe": Board(3, 3, 0.0, ("X", "O"), ((96, 128, 224), (240, 56, 56))),
+    "connect_four": Board(7, 1, 4 / 99, ("Red", "Black"), ((220, 50, 47), (88, 98, 128))),
+}
+
+
+def board_of(env: str) -> Board | None:
+    """The board of the environment with that id or import path."""
+    named = re.match(rf"(?:pettingzoo\.)?classic[./]({'|'.join(BOARDS)})", env)
+    return BOARDS[named[1]] if named else None
+
+
+def frame_scene(batch: Batch, seat: int | None, env: str) -> Scene:
+    if seat is None:
+        return FrameScene(batch, env)
+    space = next(group for group in batch.groups if seat < group.slots.stop).action_space
+    if isinstance(space, spaces.Discrete):
+        return DiscreteScene(batch, env, seat, int(space.n))
+    if isinstance(space, spaces.Box) and space.low.size <= len(DIGITS):
+        return BoxScene(batch, env, space)
+    raise MarlError(
+        f"{batch.agents[seat]} has {type(space).__name__} actions of shape {space.shape}, and the "
+        f"keyboard can play only Discrete ones or a Box of up to {len(DIGITS)} numbers"
+    )
 
 
 class FrameScene(Scene):
-    def __init__(self, batch: Batch, seat: int | None, board: Board | None = None) -> None:
-        self.batch, self.seat, self._board = batch, seat, board
-        self._picture: pygame.Surface | None = None
-        self._picker: Picker | None = None
-        self._box: spaces.Box | None = None
-        if seat is not None:
-            self._take_seat(seat)
-        width, height = self._fetch().get_rect().fit((0, 0), ROOM).size
-        self._height, self._width = max(height, 1), width
-        self.size = max(width, 640), self._height + (PICKER if self._picker else 0)
+    def __init__(self, batch: Batch, env: str) -> None:
+        self.batch, self.board = batch, board_of(env)
+        self._image: pygame.Surface | None = as_surface(batch.frame())
+        self.width, self.height = self._image.get_rect().fit((0, 0), ROOM).size
+        self.size = max(self.width, 640), max(self.height, 1)
 
     def name(self, slot: int) -> str | None:
-        return self._board and self._board.names[slot]
+        return self.board and self.board.names[slot]
 
     def colour(self, slot: int) -> Colour | None:
-        return self._board and self._board.colours[slot]
+        return self.board and self.board.colours[slot]
 
     def stepped(self) -> None:
-        self._picture = None
+        self._image = None  # asking for one may be slow, so that is done once a step
 
     def draw(self, canvas: Canvas) -> None:
+        self._image = self._image or as_surface(self.batch.frame())
         canvas.fill(BACKGROUND)
-        draw_picture(canvas, self._fetch(), (self.size[0], self._height))
-        if self._picker:
-            self._draw_choices(canvas, self._picker)
+        draw_picture(canvas, self._image, (self.size[0], max(self.height, 1)))
+
+
+class BoxScene(FrameScene):
+    """Each value is at the bound towards which a key pushes it, or as near zero as it can be."""
+
+    def __init__(self, batch: Batch, env: str, box: spaces.Box) -> None:
+        super().__init__(batch, env)
+        self.low, self.high = box.low.ravel(), box.high.ravel()
 
     def keys(self) -> dict[str, str]:
-        if self._picker:
-            return self._picker.keys()
-        parts = self._box.low.size if self._box else 0
-        keys = dict([("← →", "push part 0"), ("↓ ↑", "push part 1")][:parts])
-        return keys | ({f"0–{parts - 1}": "raise that part; Shift lowers"} if parts > 2 else {})
+        count = len(self.low)
+        keys = dict([("← →", "push value 0"), ("↓ ↑", "push value 1")][:count])
+        return keys | ({f"0–{count - 1}": "raise that value; Shift lowers"} if count > 2 else {})
+
+    def action(self, held: Set[int]) -> Array:
+        sign = -1 if {pygame.K_LSHIFT, pygame.K_RSHIFT} & held else 1
+        push = np.array([sign if digit in held else 0 for digit in DIGITS[: len(self.low)]])
+        for index, (lower, higher) in enumerate(ARROWS[: len(push)]):
+            push[index] += (higher in held) - (lower in held)
+        bound, rest = np.where(push > 0, self.high, self.low), np.clip(0.0, self.low, self.high)
+        return np.where((push != 0) & np.isfinite(bound), bound, rest + np.sign(push))
+
+
+class DiscreteScene(FrameScene):
+    """A cursor over the legal actions. The game waits until one is played."""
+
+    def __init__(self, batch: Batch, env: str, seat: int, count: int) -> None:
+        super().__init__(batch, env)
+        self.size, self.slot, self.count = (self.size[0], self.size[1] + BAR), seat, count
+        self.direct = count <= len(DIGITS)  # whether one digit names any action
+        self.cursor, self._typed, self._chosen = 0, "", False
+
+    def keys(self) -> dict[str, str]:
+        digits = f"0–{min(self.count, len(DIGITS)) - 1}"
+        return {"Click": "an action", digits: "its number", "Arrows": "choose", "Enter": "play"}
+
+    def stepped(self) -> None:
+        super().stepped()
+        now, self.legal = self.batch.now, list[int]()
+        if now.acting[0, self.slot]:
+            group = next(group for group in self.batch.groups if self.slot < group.slots.stop)
+            masks = now.masks.get(group.name, np.ones((1, group.size, self.count)))
+            self.legal = np.flatnonzero(masks[0, self.slot - group.slots.start]).tolist()
+        self.cursor = min(self.legal, key=lambda a: abs(a - self.cursor), default=self.cursor)
 
     def handle(self, event: pygame.event.Event, canvas: Canvas) -> None:
-        if self._picker and event.type == pygame.KEYDOWN:
-            self._picker.press(event.key)
-        elif self._picker and is_click(event):
-            point = canvas.unit(event.pos)
-            for action, box in (*self._chips().items(), *self._squares().items()):
-                if inside(point, box):
-                    self._picker.choose(action)
-            for stride, box in self._pagers().items():
-                if inside(point, box):
-                    self._picker.move(stride)
+        if self.legal and event.type == pygame.KEYDOWN:
+            self._press(event.key)
+        for _, box, action, plays in self.buttons() if is_click(event) else ():
+            if inside(canvas.unit(event.pos), box):
+                self.cursor, self._chosen = action, plays
 
-    def action(self, held: Set[int]) -> Array | int | None:
-        if self._picker:
-            return self._picker.action(held)
-        assert self._box
-        return pushed(self._box, held)
+    def action(self, held: Set[int]) -> int | None:
+        chosen, self._chosen = self._chosen, False
+        if not self.batch.turn_based:  # a held key keeps playing
+            chosen |= bool(CONFIRM & held) or (self.direct and DIGITS[self.cursor] in held)
+        return self.cursor if chosen and self.legal else None
 
-    def _chips(self) -> dict[int, Box]:
-        """The row of buttons under the picture, by action."""
-        shown = self._picker.around_cursor(self.size[0] // CHIP - 2) if self._picker else []
-        left, top = (self.size[0] - len(shown) * CHIP) / 2 + 3, self._height + PICKER / 2 - 15
-        return {action: (left + i * CHIP, top, CHIP - 6, 30) for i, action in enumerate(shown)}
-
-    def _pagers(self) -> dict[int, Box]:
-        """The buttons that bring more actions into the row, by how far they move the cursor."""
-        count, top = len(self._chips()), self._height + PICKER / 2 - 15
-        if not self._picker or count == len(self._picker.legal()):
-            return {}
-        return {-count: (6, top, 36, 30), count: (self.size[0] - 42, top, 36, 30)}
-
-    def _squares(self) -> dict[int, Box]:
-        """Where in the picture each legal action is, if the game's board is known."""
-        if not (self._board and self._picker):
-            return {}
-        picture = (self.size[0] - self._width) / 2, 0, self._width, self._height
-        return {action: self._board.square(action, picture) for action in self._picker.legal()}
-
-    def _draw_choices(self, canvas: Canvas, picker: Picker) -> None:
+    def draw(self, canvas: Canvas) -> None:
+        super().draw(canvas)
         mouse = canvas.unit(pygame.mouse.get_pos())
-        labels = [(str(action), box) for action, box in self._chips().items()]
-        for action, (left, top, width, height) in self._squares().items():
-            if inside(mouse, (left, top, width, height)):
-                canvas.box(PALETTE[0], (left + 4, top + 4, width - 8, height - 8), 12, 4)
-            labels.append((str(action), (left + width / 2 - 16, top + 12, 32, 30)))
-        labels += [("←" if stride < 0 else "→", box) for stride, box in self._pagers().items()]
-        for label, box in labels:
-            lit = label == str(picker.cursor()) or inside(mouse, box)
+        for label, (left, top, width, height), action, plays in self.buttons():
+            box, hovered = (left, top, width, height), inside(mouse, (left, top, width, height))
+            if height > BAR:  # a square of the board, which gets a small label
+                if hovered:
+                    canvas.box(PALETTE[0], (left + 4, top + 4, width - 8, height - 8), 12, 4)
+                box = left + width / 2 - 16, top + 12, 32, 30
+            lit = hovered or (plays and action == self.cursor)
             canvas.box(PALETTE[0] if lit else PANEL, box, 8)
             middle = box[0] + box[2] / 2, box[1] + box[3] / 2
             canvas.text(label, middle, 15, BACKGROUND if lit else INK, "center", bold=lit)
 
-    def _take_seat(self, seat: int) -> None:
-        group = next(group for group in self.batch.groups if seat < group.slots.stop)
-        space = group.action_space
-        if isinstance(space, spaces.Discrete):
-            self._picker = Picker(self.batch, group, seat, int(space.n))
-        elif isinstance(space, spaces.Box) and space.low.size <= len(DIGITS):
-            self._box = space
-        else:
-            what = f"{type(space).__name__} actions of shape {space.shape}"
-            raise MarlError(
-                f"{self.batch.agents[seat]} has {what}, and the keyboard can play only Discrete "
-                f"ones or a Box of up to {len(DIGITS)} numbers"
+    def buttons(self) -> list[tuple[str, Box, int, bool]]:
+        """Each has a label, a place, the action that it moves to, and whether it plays that."""
+        if not (legal := self.legal):
+            return []
+        room, width, top = self.size[0] // BUTTON - 2, self.size[0], self.size[1] - BAR / 2 - 15
+        first = max(0, min(legal.index(self.cursor) - room // 2, len(legal) - room))
+        left = (width - min(len(legal), room) * BUTTON) / 2 + 3
+        found: list[tuple[str, Box, int, bool]] = [
+            (str(action), (left + place * BUTTON, top, BUTTON - 6, 30), action, True)
+            for place, action in enumerate(legal[first : first + room])
+        ]
+        if len(legal) > room:
+            found.append(("←", (6, top, 36, 30), self._beside(-room), False))
+            found.append(("→", (width - 42, top, 36, 30), self._beside(room), False))
+        if board := self.board:
+            wide, high = (
+                self.width * (1 - 2 * board.margin) / board.columns,
+                self.height / board.rows,
             )
+            left = (width - wide * board.columns) / 2
+            for action in legal:
+                column, row = divmod(action, board.rows)
+                found.append(
+                    (str(action), (left + column * wide, row * high, wide, high), action, True)
+                )
+        return found
 
-    def _fetch(self) -> pygame.Surface:
-        """The present picture. Asking for one may be slow, so that is done once a step."""
-        if self._picture is None:
-            self._picture = as_surface(self.batch.frame())
-        return self._picture
+    def _press(self, key: int) -> None:
+        typed, self._typed = self._typed, ""
+        if key in DIGITS:
+            digit = str(key - pygame.K_0)
+            begun = any(str(action).startswith(typed + digit) for action in self.legal)
+            self._typed = typed + digit if begun else digit
+            if int(self._typed) in self.legal:
+                self.cursor, self._chosen = int(self._typed), self.direct
+        self._chosen |= key in CONFIRM
+        for stride, (back, forth) in zip((1, 1 if self.direct else 10), ARROWS, strict=True):
+            if key in (back, forth):
+                self.cursor = self._beside(stride if key == forth else -stride)
+
+    def _beside(self, stride: int) -> int:
+        return self.legal[(self.legal.index(self.cursor) + stride) % len(self.legal)]

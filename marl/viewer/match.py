@@ -1,18 +1,72 @@
-"""One world being played for an audience, with its running scores."""
+"""One world being played for an audience: who plays it, and its running scores."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from marl.policies.lineup import team_seats, winners
-from marl.viewer.boards import board_of
-from marl.viewer.cast import Cast
-from marl.viewer.frames import FrameScene
-from marl_envs.batch import Array
+from marl.policies.controller import Controller
+from marl.policies.factory import PlayerFactory, Source
+from marl.policies.lineup import Lineup, team_seats, winners
+from marl.policies.saved import SavedPolicy
+from marl.viewer.frames import frame_scene
+from marl_envs.batch import Actions, Array, Batch, Step
 from marl_envs.drawing.scene import KeptScene, Scene
 
 HOLD = 0.7  # seconds for which an episode's last picture stays
+
+
+@dataclass
+class Cast:
+    """`player` takes every seat, or else it plays each team in turn against an `opponent`.
+
+    If a `human` has a slot, the opponent takes all the others, and `player` only gives advice.
+    """
+
+    factory: PlayerFactory
+    player: Source
+    title: str
+    opponent: Source | None = None
+    human: int | None = None
+    env: str = ""  # its name
+    names: tuple[str, str] = "", ""  # what to call the player and the opponent
+    latest: Callable[[], SavedPolicy] | None = None  # of a run in training
+    judge: Controller | None = None  # a policy whose values are probabilities of winning
+
+    @property
+    def batch(self) -> Batch:
+        return self.factory.batch
+
+    def seat(self, episode: int, seed: int) -> tuple[str, Sequence[str]]:
+        """Takes the seats for an episode, from 1. Gives a title, and any names by slot."""
+        batch, title = self.batch, self.title
+        if self.latest:
+            self.player = policy = self.latest()
+            title += f" after {policy.steps:,} steps"
+        if self.opponent and self.human is not None:
+            seats = team_seats(batch, [[batch.agents[self.human]]])
+            lineup = Lineup.seating(batch, self.player, seats, self.opponent)
+        else:
+            lineup = Lineup.of(batch, self.player, self.opponent)
+        turn = (episode - 1) % len(lineup.turns)
+        self._controller = lineup.controller(self.factory, seed + episode, turn)
+        names = [self.names[0 if own else 1] for own in lineup.held[turn]]
+        return title, names if self.opponent and self.human is None else []
+
+    def act(self, step: Step) -> Actions:
+        return self._controller(step).real
+
+    def advice(self, step: Step, slot: int) -> Array | None:
+        """How much the policy likes each action."""
+        return self._controller.ask(step, slot, lambda net, inputs: net.scores(inputs))
+
+    def odds(self, step: Step, slot: int) -> Array | None:
+        """The probability of winning after each action."""
+        if self.judge is None:
+            return None
+        return self.judge.ask(step, slot, lambda net, inputs: net.values(inputs))
 
 
 class Outcome(NamedTuple):
@@ -42,7 +96,7 @@ class Match:
     def restart(self, seed: int) -> None:
         batch, seat, cast, self.seed = self.batch, self.seat, self.cast, seed
         batch.reset(seed)
-        self.scene: Scene = batch.scene() or FrameScene(batch, seat, board_of(cast.env))
+        self.scene: Scene = batch.scene() or frame_scene(batch, seat, cast.env)
         self.scene.seat = seat
         if seat is not None:
             self.scene.advice = lambda: cast.advice(batch.now, seat)

@@ -94,7 +94,7 @@ class Screen:
     def _label(self, slot: int) -> str:
         match, players = self.match, self.match.players
         who = "you" if slot == match.seat else players[slot] if players else ""
-        return match.name(slot) + f" ({who})" * bool(who)
+        return f"{match.name(slot)} ({who})" if who else match.name(slot)
 
     def _key_boxes(self) -> Iterator[tuple[str, str, Box]]:
         for row, line in enumerate(self._key_lines(), self._rows):

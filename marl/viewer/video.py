@@ -16,8 +16,7 @@ from imageio_ffmpeg import get_ffmpeg_exe, write_frames
 
 from marl._utils.errors import MarlError
 from marl.storage.archive import replacing
-from marl.viewer.cast import Cast
-from marl.viewer.match import HOLD, Match
+from marl.viewer.match import HOLD, Cast, Match
 from marl.viewer.screen import Screen
 
 MAX_FRAMES = 100_000

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from marl.cli import main
+from marl.studies.workers import Workers, attempt
 
 TINY = {"evaluations": 2, "eval_episodes": 4, "num_envs": 4, "hidden": [8], "batch_size": 8}
 TINY |= {"update_every": 8}
@@ -85,6 +86,15 @@ class Marked(DQN):
     def metrics(self):
         return super().metrics() | {{"mark": {mark}}}
 """
+
+
+class InThisProcess(Workers):
+    def __init__(self, slots):
+        super().__init__(1)
+
+    def run(self, queue):
+        while queue:
+            yield [(job := queue.popleft(), attempt(job))]
 
 
 def make_project(folder):

@@ -14,8 +14,7 @@ from safetensors.numpy import load_file
 import marl
 from marl import compare
 from marl.studies.options import Method, combinations, list_methods
-from marl.studies.report.words import verdict
-from marl.studies.study import read_study
+from marl.studies.study import read_study, verdict
 from studies.helpers import (
     SPREAD,
     TINY,
@@ -62,6 +61,13 @@ def test_one_worker_process_serves_every_run(bidding):
     assert len(pids) == 1 and pids != {os.getpid()}
 
 
+def test_methods_with_different_code_keep_a_worker_each(bid, real_workers, tmp_path):
+    methods = ["random", bid.replace("bid.py:Bid", "bidders.py:timid")]
+    study = compare(bid, methods, out=tmp_path, **QUICK | {"seeds": 3})
+    first, second = map(set, study.scores(measure="stats/pid").values())
+    assert len(first) == len(second) == 1 and first != second
+
+
 def test_only_the_same_request_is_reused(bid, tmp_path):
     table, script, out = tmp_path / "table.txt", tmp_path / "my_bid.py", tmp_path / "out"
     table.write_text("1")
@@ -99,7 +105,7 @@ def test_a_run_that_was_extended_by_hand_is_set_aside(bid, tmp_path):
     assert not list(run.glob("checkpoint*"))
 
 
-def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, tmp_path, capsys):
+def test_a_failed_run_or_a_killed_worker_stops_no_other(bid, real_workers, tmp_path, capsys):
     bots = Path(bid.rpartition(":")[0]).with_name("bidders.py")
     words = ["compare", bid, "--seeds", 1, "--steps", 40, "--episodes", 4, "--out", tmp_path]
     for bot in ("raises", "dies", "timid"):
@@ -123,9 +129,7 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_call_goes_on(tmp_path):
         "settings": TINY | {"evaluations": 20},
         "out": str(tmp_path / "s"),
     }
-    script = (
-        tmp_path / "unguarded.py"
-    )  # a worker that imported it again would find the study locked
+    script = tmp_path / "unguarded.py"  # a worker that imported it would find the study locked
     script.write_text(f"from marl import compare\ncompare('spread', **{call!r})")
     with psutil.Popen(
         [sys.executable, script], start_new_session=True, stderr=subprocess.DEVNULL
@@ -165,7 +169,7 @@ def test_a_sweep_is_every_combination():
 
 def test_an_upgrade_trains_again_and_keeps_the_old_runs(bid, tmp_path, monkeypatch):
     (old,) = compare(bid, "dqn", out=tmp_path, **QUICK).runs
-    monkeypatch.setattr("marl.studies.layout._versions", lambda: ["later"])
+    monkeypatch.setattr("marl.studies.jobs._versions", lambda: ["later"])
     (new,) = compare(bid, "dqn", out=tmp_path, **QUICK).runs
     assert new.scores and new.folder != old.folder and (tmp_path / old.folder).exists()
 

@@ -16,8 +16,8 @@ from marl.evaluation.arena import caveats
 from marl.learners import Network
 from marl.storage.config import Config
 from marl.studies.cluster import Bundle
-from marl.studies.job import Job
-from marl.studies.local import Workers
+from marl.studies.jobs import Job
+from marl.studies.workers import Workers
 from studies.helpers import LEARNER, TINY, exit_code
 
 QUICK = {"seeds": 1, "steps": 80, "settings": TINY, "episodes": 4, "report": False, "quiet": True}
@@ -28,7 +28,9 @@ scenario = marl.Scenario(toys.Quiz, settings={{"competitive": False}})
 """
 
 
-def test_two_scenarios_that_differ_only_in_code_are_both_trained(tmp_path, monkeypatch):
+def test_two_scenarios_that_differ_only_in_code_are_both_trained(
+    real_workers, tmp_path, monkeypatch
+):
     monkeypatch.setattr(toys.Quiz, "pay", toys.Quiz.pay)
     for pay in (3, 5):
         (tmp_path / f"pays_{pay}.py").write_text(SCENARIO.format(pay=pay))
@@ -38,7 +40,7 @@ def test_two_scenarios_that_differ_only_in_code_are_both_trained(tmp_path, monke
     assert len(pandas.DataFrame(study.metrics).query("target == 'pays_3'")) == 2
 
 
-def test_an_edit_to_a_learners_file_trains_again(tmp_path):
+def test_an_edit_to_a_learners_file_trains_again(real_workers, tmp_path):
     def marks(mark):
         (tmp_path / "marked.py").write_text(LEARNER.format(mark=mark))
         algo = f"{tmp_path}/marked.py:Marked"
@@ -49,7 +51,7 @@ def test_an_edit_to_a_learners_file_trains_again(tmp_path):
     assert len(list(tmp_path.glob("s/runs/*"))) == 2
 
 
-def test_a_users_network_and_torch_opponent_reach_the_workers(tmp_path, bid):
+def test_a_users_network_and_torch_opponent_reach_the_workers(real_workers, tmp_path, bid):
     class Linear(Network):
         def __init__(self, inputs, outputs, settings):
             super().__init__(inputs, outputs, settings)
@@ -64,7 +66,7 @@ def test_a_users_network_and_torch_opponent_reach_the_workers(tmp_path, bid):
     assert marl.evaluate(tmp_path / study.table[0]["folder"], 2)["episodes"] == 2
 
 
-def test_objects_without_a_file_reach_the_workers(tmp_path):
+def test_objects_without_a_file_reach_the_workers(real_workers, tmp_path):
     def study(mark, action):
         names = {"__name__": "__main__"}  # as in a notebook
         exec(LEARNER.format(mark=mark), names)
@@ -131,7 +133,7 @@ def test_a_changed_data_file_trains_again_and_never_mixes_scores(paid, tmp_path)
     assert len(list(out.glob("runs/*/best.safetensors"))) == 2
 
 
-def test_a_value_that_only_this_program_has_set_is_refused(paid, tmp_path):
+def test_a_value_that_only_this_program_has_set_is_refused(paid, real_workers, tmp_path):
     paid.PAY = 100
     with pytest.raises(marl.MarlError, match=r"paid\.PAY is 100"):
         marl.compare(paid.Paid, "dqn", out=tmp_path / "s", **TEAM)
@@ -175,9 +177,9 @@ def test_cut_and_failed_episodes_are_named_everywhere(tmp_path, capsys):
 
 
 def test_each_job_sizes_its_replay_to_its_share_of_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.studies.local.memory", lambda: 8_000_000)
+    monkeypatch.setattr("marl.studies.workers.memory", lambda: 8_000_000)
     assert Workers(8).memory_for_each(4) == 2_000_000
-    monkeypatch.setattr("marl.studies.local.memory", lambda: 400_000)
+    monkeypatch.setattr("marl.studies.workers.memory", lambda: 400_000)
     study = marl.compare("marl/spread-v0", "dqn", out=tmp_path, **QUICK)
     settings = marl.open_run(tmp_path / study.table[0]["folder"]).config["settings"]
     assert 80 < settings["replay_size"] < 100_000 / (3 * 18 * 4)  # three agents' observations
@@ -187,7 +189,7 @@ def test_a_windows_clients_paths_work_on_a_cluster(tmp_path):
     files = {r"C:\my work\game.py": b"game", r"C:\my work\data\map.txt": b"map", r"D:\bot.py": b"b"}
     config = {"env": r"C:\my work\game.py:Game", "algo": {"a": "dqn", "b": r"batch:D:\bot.py:f"}}
     config["env_args"] = {"map": r"data\map.txt", "name": r"a\b"}
-    job = Job("k", Config(**config), None, b"", dict.fromkeys(files, ""), [], [], True)
+    job = Job("k", Config(**config), {}, b"", dict.fromkeys(files, ""), [], [], True)
     bundle = Bundle(job, files, {}, r"C:\my work", windows=True, version="")
     places = bundle.places(mirror := tmp_path / "files")
     there = bundle.open(tmp_path, places)

@@ -39,9 +39,7 @@ def study(tmp_path_factory):
     (folder / "ours.py").write_text(METHODS.format(odd=ODD, tiny=TINY), encoding="utf-8")
     words = ["--env-sweep", "N=[2,3]", "--curve", "collisions", "--curve", "colisions"]
     words += ["--seeds", 1, "--steps", 200, "--episodes", 6, "--out", folder / "s"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("marl.studies.report.assets.CLIP_FRAMES", 2)
-        assert exit_code("compare", "marl/spread-v0", "--methods", folder / "ours.py", *words) == 0
+    assert exit_code("compare", "marl/spread-v0", "--methods", folder / "ours.py", *words) == 0
     return read_study(folder / "s")
 
 

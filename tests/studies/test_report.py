@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from marl import compare
-from marl.studies.report.page import write_report
+from marl.studies.report import write_report
 from marl.studies.statistics import iqm
 from marl.studies.study import read_study
 from marl.training.display import Display
@@ -101,7 +101,7 @@ def test_names_stay_text(bidding):
     )
 
 
-def test_a_run_with_an_opponent_has_a_curve_of_its_win_rate(tmp_path):
+def test_a_run_with_an_opponent_has_a_curve_of_its_win_rate(with_plots, tmp_path):
     grid = {"seeds": 1, "steps": 40, "episodes": 4, "env_args": {"competitive": True}}
     settings = TINY | {"opponent": "scripted"}
     study = compare("marl/tennis-v0", "ddpg", settings=settings, out=tmp_path, report=False, **grid)
@@ -112,7 +112,7 @@ def test_a_run_with_an_opponent_has_a_curve_of_its_win_rate(tmp_path):
     assert "<video" not in (tmp_path / "report.html").read_text()
 
 
-def test_eleven_methods_are_all_plotted_and_fit_a_phone(spread, tmp_path):
+def test_eleven_methods_are_all_plotted_and_fit_a_phone(spread, with_plots, tmp_path):
     out, run = shutil.copytree(spread.folder, tmp_path / "many"), spread.runs[0]
     runs = [
         run.model_copy(update={"method": f"m{m}", "seed": s, "scores": {"score": m + s / 2}})

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from marl.studies.statistics import (
     _with_interval,
     band,
-    chance_of_beating,
     compare_all,
     estimate,
     improvement,
     iqm,
     normalised,
     overall_iqm,
+    probability_of_beating,
     profile,
 )
 
@@ -45,7 +45,7 @@ def test_the_interval_covers_the_truth_95_times_in_100(seeds, shape):
 
 def test_the_chances_interval_covers_the_truth_with_five_seeds():
     rng, truth = np.random.default_rng(0), NormalDist().cdf(1.5 / 2**0.5)
-    found = [chance_of_beating(*rng.normal([[1.5], [0]], size=(2, 5))) for _ in range(1000)]
+    found = [probability_of_beating(*rng.normal([[1.5], [0]], size=(2, 5))) for _ in range(1000)]
     assert np.mean([chance.low <= truth <= chance.high for chance in found]) >= 0.94
 
 
@@ -57,7 +57,7 @@ def test_the_interval_has_the_width_that_theory_gives():
 
 @given(scores, scores)
 def test_the_chance_of_beating_counts_every_pair_of_runs(ours, theirs):
-    chance = chance_of_beating(ours, theirs)
+    chance = probability_of_beating(ours, theirs)
     pairs = [(a > b) + (a == b) / 2 for a in ours for b in theirs]
     assert chance.value == pytest.approx(np.mean(pairs))
     assert 0 <= chance.low <= chance.high <= 1

@@ -4,15 +4,14 @@ import sys
 
 import pandas
 import pytest
-from optuna.trial import create_trial
 
 import marl
 import toys
 from marl.storage.config import Config
-from marl.studies.job import LOST, Outcome
-from marl.studies.local import Workers
-from marl.studies.search import Pruner, search_space
+from marl.studies.jobs import LOST, Job, Outcome
+from marl.studies.search import pruning_thresholds, search_space
 from marl.studies.tuning import Tuning
+from marl.studies.workers import Workers
 from studies.helpers import LEARNER, TINY, exit_code, written
 
 POOR = """
@@ -82,10 +81,10 @@ class Pretend(Workers):
             job, ended = busy.pop(0), ended + 1
             if (number := job.config.seed - 10**6) in self.lost:
                 self.lost.remove(number)
-                yield [Outcome(job, None, LOST)]
+                yield [(job, Outcome(error=LOST))]
             else:
                 lr = job.config.settings["lr"][0][1]
-                yield [Outcome(job, {"score": -max(lr / 0.01, 0.01 / lr)}, None)]
+                yield [(job, Outcome({"score": -max(lr / 0.01, 0.01 / lr)}))]
 
 
 @pytest.fixture
@@ -137,13 +136,13 @@ def test_the_script_moves_with_its_project_and_holds_any_value(tmp_path):
 
 
 def test_a_trial_below_the_median_is_pruned_but_not_at_its_start_or_end():
-    done = [
-        create_trial(value=n, intermediate_values=dict.fromkeys(range(11), n)) for n in range(5)
-    ]
+    done = [[{"score": n}] * 10 for n in range(5)]
 
-    def pruned(*scores):
-        return Pruner(done, evaluations=10)([{"score": score} for score in scores])
+    def pruned(*scores, finished=done):
+        job = Job(*[None] * 8, prune_below=pruning_thresholds(finished, evaluations=10))
+        return job.prunes([{"score": score} for score in scores])
 
+    assert not pruned(*[-9] * 5, finished=done[:3])
     assert pruned(*[1.9] * 5) and not pruned(*[2.1] * 5)
     assert not any([pruned(-9, -9), pruned(*[-9] * 9), pruned(3, 0, 0, 0, 0)])
 

@@ -14,7 +14,7 @@ UPGRADES: dict[str, Callable[[Tree, int], None]] = {
     "loop": upgrade_checkpoint,
     "groups": upgrade_snapshot,
     "runs": lambda study, _: study.update(which="best"),
-    "trials": lambda search, _: search.update(earlier=search.pop("trials")),
+    "trials": lambda search, _: search.update(trials=[t["settings"] for t in search["trials"]]),
     "settings": upgrade_config,
 }
 

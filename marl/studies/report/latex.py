@@ -6,21 +6,17 @@ from collections.abc import Sequence
 
 from marl._utils.text import one_line, printable
 from marl.studies.report.findings import Findings, Measure
-from marl.studies.report.overall import Overall
-from marl.studies.report.words import number, task_caveats
-from marl.studies.statistics import ENOUGH_SEEDS
-from marl.studies.study import Study
+from marl.studies.statistics import ENOUGH_SEEDS, Estimate
+from marl.studies.study import Study, number
 
 COMMANDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "`": "asciigrave"}
 COMMANDS |= {"<": "less", ">": "greater", "|": "bar"}
 # Latin letters with the accents that every font encoding has, once decomposed.
 LATIN = re.compile("[ -~][\u0300-\u0303\u0308\u030a\u030c\u0327]?|[ßæøœłÆØŒŁ–—×±]")
-RULES = "".join(
-    rf"\providecommand{rule}{{\hline}}" for rule in (r"\toprule", r"\midrule", r"\bottomrule")
-)
+RULES = "".join(rf"\providecommand\{place}rule{{\hline}}" for place in ("top", "mid", "bottom"))
 
 
-def table(study: Study, findings: Sequence[Findings], overall: Overall | None) -> str:
+def table(study: Study, findings: Sequence[Findings], overall: dict[str, Estimate]) -> str:
     """A row for each method, and a column for each task or side."""
     columns = {}
     for found in findings:
@@ -30,7 +26,7 @@ def table(study: Study, findings: Sequence[Findings], overall: Overall | None) -
     if overall:
         columns["Normalised IQM"] = {
             method: f"${value:.2f}$" + (f" $[{low:.2f}, {high:.2f}]$" if seeds > 1 else "")
-            for method, (value, low, high, seeds) in overall.iqm.items()
+            for method, (value, low, high, seeds) in overall.items()
         }
     rows = [
         " & ".join([text(method), *(cells.get(method, "--") for cells in columns.values())])
@@ -39,9 +35,9 @@ def table(study: Study, findings: Sequence[Findings], overall: Overall | None) -
     ]
     notes = [
         rf"\multicolumn{{{len(columns) + 1}}}{{p{{0.9\linewidth}}}}"
-        rf"{{\footnotesize {text(f'{task.name}: {caveat}')}}} \\"
-        for task in study.tasks
-        for caveat in task_caveats(study, task)
+        rf"{{\footnotesize {text(f'{found.task.name}: {caveat}')}}} \\"
+        for found in findings
+        for caveat in found.caveats
     ]
     heading = " & ".join(map(text, ["Method", *columns])) + r" \\"
     lines = [RULES + "%", rf"\begin{{tabular}}{{l{'r' * len(columns)}}}", r"\toprule", heading]
@@ -50,11 +46,8 @@ def table(study: Study, findings: Sequence[Findings], overall: Overall | None) -
 
 def text(name: str) -> str:
     """In braces, so that a bracket or a star at its start is no argument of the command before."""
-    return (
-        "{"
-        + "".join(map(_character, unicodedata.normalize("NFC", printable(one_line(name)))))
-        + "}"
-    )
+    signs = unicodedata.normalize("NFC", printable(one_line(name)))
+    return "{" + "".join(map(_character, signs)) + "}"
 
 
 def _character(sign: str) -> str:

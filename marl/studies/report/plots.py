@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from math import ceil
 from typing import NamedTuple
@@ -35,6 +35,12 @@ STYLE = {
     "lines.markersize": 3.5,
     "legend.frameon": False,
     "legend.columnspacing": 1.0,
+    "axes.edgecolor": "#c5cad3",
+    "axes.axisbelow": True,
+    "grid.color": "#e7e9ee",
+    **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
+    **{f"{axis}tick.major.size": 0 for axis in "xy"},
+    **{f"{axis}tick.major.pad": 6 for axis in "xy"},
 }
 
 
@@ -50,8 +56,8 @@ COLUMN = Size(3.25, 8, 44, 2)  # of a paper with two columns; it suits a phone t
 
 
 class Plot(NamedTuple):
-    wide: str
-    narrow: str
+    wide: bytes  # SVG
+    narrow: bytes  # SVG
     pdf: bytes
 
 
@@ -79,7 +85,7 @@ def curves(
             axes.tick_params(labelleft=index % across == 0)
             if len(panels) > MOST_BANDS:
                 axes.set_title(_label(", ".join(bands), size.letters // across - 5), size="medium")
-            _tidy(axes, "y")
+            axes.grid(axis="y")
         order = [name for name in {**colours, **references} if name in lines]
         names = [_label(name, size.letters - 6, lines=1) for name in order]
         columns = max(size.letters // (max(map(len, names), default=0) + 4), 1)
@@ -119,7 +125,7 @@ def intervals(
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.locator_params("x", nbins=2 * size.panels)
         figure.supxlabel(_label(meaning, size.letters), fontsize="medium")
-        _tidy(axes, "x")
+        axes.grid(axis="x")
 
     return _plot(draw)
 
@@ -144,26 +150,19 @@ def _x_axis(axes: Axes, label: str, ends: Sequence[float]) -> None:
 
 
 def _plot(draw: Callable[[Figure, Size], None]) -> Plot:
-    def drawn(size: Size, kind: str, date: str) -> bytes:
+    def drawn(size: Size, *formats: str) -> Iterator[bytes]:
         matplotlib.rcParams["font.size"] = size.points
-        figure, file = Figure(figsize=(size.inches, 1), layout="constrained"), io.BytesIO()
-        draw(figure, size)
+        draw(figure := Figure(figsize=(size.inches, 1), layout="constrained"), size)
         figure.set_figheight(figure.get_figheight() * size.points / WIDE.points)
-        figure.savefig(file, format=kind, metadata={date: None})
-        return file.getvalue()
+        for kind in formats:
+            undated = {"Date" if kind == "svg" else "CreationDate": None}
+            figure.savefig(file := io.BytesIO(), format=kind, metadata=undated)
+            figure.set_layout_engine("none")  # the layout takes most of the time
+            yield file.getvalue()
 
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # it is the browser that finds the fonts
-        wide, narrow = (drawn(size, "svg", "Date").decode() for size in (WIDE, COLUMN))
-        return Plot(wide, narrow, drawn(COLUMN, "pdf", "CreationDate"))
-
-
-def _tidy(axes: Axes, grid: str) -> None:
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.spines["bottom"].set_color("#c5cad3")
-    axes.tick_params(length=0, pad=6, labelcolor="#344054")
-    (axes.xaxis if grid == "x" else axes.yaxis).grid(color="#e7e9ee")
-    axes.set_axisbelow(True)
+        return Plot(*drawn(WIDE, "svg"), *drawn(COLUMN, "svg", "pdf"))
 
 
 def _label(text: str, width: int, lines: int = 2) -> str:
