@@ -83,6 +83,12 @@ def test_arguments_keep_their_types_and_spaces_their_meaning(tmp_path):
     assert marl.evaluate(run.folder, 2, env=Fussy)["episodes"] == 2
 
 
+def test_arguments_that_do_not_fit_are_bad_input():
+    for args, words in ({}, "missing.*'script'"), ({"script": [], "size": 1}, "'size'"):
+        with pytest.raises(marl.MarlError, match=words):
+            open_batch(EnvSpec.of(sloppy.Scripted, args), 1)
+
+
 def test_one_instance_is_not_a_factory(tmp_path):
     env = toys.Quiz()
     with pytest.raises(marl.MarlError, match="same environment twice"):

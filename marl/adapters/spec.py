@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any, Self
 
 import gymnasium
@@ -84,7 +85,8 @@ class EnvSpec:
         extra = re.search(r"\b(classic|butterfly|sisl|supersuit)\b", f"{error} {self.name}")
         if isinstance(error, FailedToImport | ImportError) and extra:
             return missing_extra(self.name, extra[1])
-        if isinstance(error, FailedToImport | gymnasium.error.Error):
+        unbound = isinstance(error, TypeError) and len(extract_tb(error.__traceback__)) == 1
+        if unbound or isinstance(error, FailedToImport | gymnasium.error.Error):
             return MarlError(f"{self.name}: {one_line(error)}")
         wrong = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if wrong and wrong[1] in self.args:

@@ -186,9 +186,6 @@ def _converter(declared: Any, side: int | None) -> Converter | None:
         return TextBits(declared)
     if side and (image := as_image(declared)) and not image.is_matrix:
         factors = max(image.height // side, 1), max(image.width // side, 1)
-        return (
-            Downsampled(declared, _height_axis(declared.shape), factors)
-            if max(factors) > 1
-            else None
-        )
+        if max(factors) > 1:
+            return Downsampled(declared, _height_axis(declared.shape), factors)
     return None
