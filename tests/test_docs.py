@@ -21,6 +21,7 @@ BRIEF = "--set evaluations=1 --set eval_episodes=2"
 # A later flag overrides an earlier one, so these only shorten each command.
 SHORTER = {
     "train": f"{BRIEF} --set update_every=500",
+    "resume": "--steps 1000",
     "compare": f"{BRIEF} --seeds 1 --steps 40 --episodes 2",
     "tune": f"{BRIEF} --trials 2 --seeds 1 --steps 40 --episodes 2",
     "exploit": f"{BRIEF} --steps 40 --episodes 2",
@@ -41,6 +42,7 @@ def shortened(function, **changes):
 def briefly(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
+    monkeypatch.setattr("marl.training.evaluator.FRESH_EPISODES", 10)
     monkeypatch.setattr("marl.config.check.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("marl.studies.compare.Workers", InThisProcess)
     monkeypatch.setattr("marl.studies.report.plots._plot", lambda _: Plot(b"", b"", b""))
@@ -54,7 +56,9 @@ def briefly(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
-def test_the_snippets_run(page, briefly, tmp_path, capsys):
+def test_the_snippets_run(page, briefly, tmp_path, capsys, monkeypatch):
+    if page.stem in ("README", "getting-started"):  # whose programs check nothing that is learnt
+        monkeypatch.setattr(marl, "train", shortened(marl.train, steps=500, seconds=None))
     for example in ("meeting", "hysteretic", "reinforce"):
         shutil.copy(ROOT / "scenarios" / "examples" / f"{example}.py", tmp_path)
     names = {"__name__": "snippet"}

@@ -139,7 +139,7 @@ def _short(name: str) -> str:
 
 
 def _slot_of(batch: Batch, env: str, name: str) -> int:
-    """The slot of the agent that has this name, in the environment or in its picture."""
+    """The slot of the agent that has this name, in the environment or in its image."""
     if name in batch.agents:
         return batch.agents.index(name)
     scene, board = batch.scene(), board_of(env)

@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
 class Comparison(NamedTuple):
     better: str
     worse: str
-    chance: Estimate  # that a run of `better` outscores a run of `worse`
+    probability: Estimate  # that a run of `better` outscores a run of `worse`
     p: float  # two-sided, and adjusted for the number of pairs
     clear: bool
 
@@ -98,9 +98,9 @@ def compare_all(
     for (a, b), test, p in zip(pairs, tests, adjusted, strict=False):
         if test.statistic < len(scores[a]) * len(scores[b]) / 2:
             a, b = b, a
-        chance = probability_of_beating(scores[a], scores[b])
-        clear = chance.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE and a not in failed
-        found.append(Comparison(a, b, chance, float(p), bool(clear)))
+        probability = probability_of_beating(scores[a], scores[b])
+        clear = probability.seeds >= ENOUGH_SEEDS and p < 1 - CONFIDENCE and a not in failed
+        found.append(Comparison(a, b, probability, float(p), bool(clear)))
     return found
 
 

@@ -65,7 +65,7 @@ def test_the_chance_of_beating_counts_every_pair_of_runs(ours, theirs):
 
 def test_five_seeds_that_do_not_overlap_are_clear():
     (pair,) = compare_all({"low": [1, 2, 3, 4, 5], "high": [6, 7, 8, 9, 10]})
-    assert (pair.better, pair.worse, pair.chance.value, pair.clear) == ("high", "low", 1, True)
+    assert (pair.better, pair.worse, pair.probability.value, pair.clear) == ("high", "low", 1, True)
     assert pair.p == pytest.approx(2 / 252)  # 2 of the ways to pick five ranks from ten
 
 
@@ -88,7 +88,7 @@ def test_more_pairs_raise_the_p_values():
 
 def test_equal_methods_are_not_told_apart():
     (pair,) = compare_all({"a": [1] * 5, "b": [1] * 5})
-    assert (pair.chance.value, pair.p, pair.clear) == (0.5, 1, False)
+    assert (pair.probability.value, pair.p, pair.clear) == (0.5, 1, False)
 
 
 def test_a_band_lines_up_curves_that_were_evaluated_at_different_times():
