@@ -12,7 +12,7 @@ TORCH_FROM := $(if $(CPU),--index-url https://download.pytorch.org/whl/cpu)
 INSTALL := $(BIN)/pip install --no-compile
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 
-.PHONY: demo test lint tables docs bench scores results
+.PHONY: demo test lint tables docs bench scores results paper
 
 demo: .venv/.base  ## train three agents for a minute, score them and film them
 	@run=results/runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -38,12 +38,17 @@ docs: tables  ## build the manual as a website, in site/
 scores: .venv/.all  ## train every scenario afresh, and score it
 	rm -rf results/runs/learning
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/coplay.py
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/tictactoe.py
 	$(BIN)/python benchmarks/families.py
 
 results: .venv/.all  ## the published comparisons, or only STUDIES=NAME; it resumes
 	$(BIN)/python benchmarks/studies.py $(STUDIES)
+	$(BIN)/python benchmarks/tables.py
+
+paper: .venv/.all  ## the experiments of the MADDPG paper; it resumes
+	$(BIN)/python benchmarks/paper.py
 	$(BIN)/python benchmarks/tables.py
 
 bench: .venv/.all .venv-peers/.ready  ## speed beside the peers

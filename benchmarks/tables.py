@@ -40,6 +40,8 @@ def table(rows: list[dict[str, Any]]) -> str:
 
 def heading(figure: str) -> str:
     group = figure.removeprefix("return/")
+    if " " in figure:
+        return figure
     return f"`{figure}`" if group == figure else f"Mean return, `{group}`"
 
 
@@ -75,9 +77,10 @@ def bots(page: str) -> str:
     return f"{text}\nMeasured by `make bench`{episodes}.\n"
 
 
-def defaults() -> str:
-    rows = list(json.loads((RESULTS / "scores" / "defaults.json").read_text()).values())
-    shown = [{key: value for key, value in row.items() if key != "machine"} for row in rows]
+def defaults(kind: str) -> str:
+    measured = json.loads((RESULTS / "scores" / "defaults.json").read_text()).values()
+    rows = [row for row in measured if row["kind"] == kind]
+    shown = [{key: value for key, value in row.items() if key[0].isupper()} for row in rows]
     return table(shown) + machines(rows)
 
 
@@ -157,6 +160,7 @@ MAKERS = {
     "speed": speed,
     "study": lambda *words: table(study_rows(*words)),
     "defaults": defaults,
+    "paper": lambda task: table(json.loads((RESULTS / "paper.json").read_text())[task]),
 }
 
 

@@ -3,7 +3,12 @@
 from marl import Scenario
 
 # MAPPO's magnet lets self-play settle. MADDPG's agents get worse against the bot as they train.
-scenario = Scenario(env="marl/adversary-v0", algo="mappo", seconds=90, settings={"gamma": 0.9})
+scenario = Scenario(
+    env="marl/adversary-v0",
+    algo="mappo",
+    seconds=90,
+    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.6},
+)
 
 if __name__ == "__main__":
     scenario.main()

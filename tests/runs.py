@@ -38,7 +38,7 @@ def train(
 def outcome(folder):
     """Everything about a run that no clock affects."""
     rows = [
-        {k: v for k, v in row.items() if k != "seconds"}
+        {k: v for k, v in row.items() if not k.startswith("seconds")}
         for row in Folder(Path(folder)).read_metrics()
     ]
     return rows, *(Path(folder, f"{which}.safetensors").read_bytes() for which in ("best", "last"))

@@ -11,7 +11,7 @@ import marl
 import toys
 from marl.networks.spec import NetworkSpec
 from marl.policies.build import build_policy
-from marl.replay.minibatch import Rewards
+from marl.replay.rewards import Rewards
 from marl.spaces.inputs import Inputs
 from marl.spaces.layouts import layout_of
 from marl_envs import make_batch
@@ -189,3 +189,17 @@ def test_a_board_beside_entities_keeps_its_order():
     net = build_policy(group_of(space), NetworkSpec(kind="q", network="set"))
     found = outputs(net, torch.eye(21)[[0, 3]].expand(2, -1, -1))
     assert not torch.allclose(found[:, 0], found[:, 1])
+
+
+def test_an_action_that_picks_an_entity_follows_it():
+    parts = [{"size": 1}, {"size": 2, "count": 2, "position": [0], "first_action": 1}]
+    group = group_of(spaces.Box(-9, 9, (5,)), parse_layout(parts, 5))
+    net = build_policy(group, NetworkSpec(kind="q", network="set"))
+    net.mlp.layers[-1].weight.data[..., :3] = net.mlp.layers[-1].bias.data[..., :3] = 0
+    rows = torch.randn(2, 6, 5)
+    found, swapped = outputs(net, rows), outputs(net, rows[..., [0, 3, 4, 1, 2]])
+    torch.testing.assert_close(swapped, found[..., [0, 2, 1]])
+    assert not torch.allclose(swapped, found)
+    with pytest.raises(marl.MarlError, match="first_action needs"):
+        parts[1]["first_action"] = 2
+        build_policy(group_of(group.observation_space, parse_layout(parts, 5)), net.spec)

@@ -7,7 +7,7 @@ import torch
 import toys
 from marl.algorithms.ddpg import DDPGSettings
 from marl.learners.exploration import Noise
-from marl.replay.minibatch import Rewards
+from marl.replay.rewards import Rewards
 from marl.settings.schedules import rate
 
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import formats
 import marl
 import toys
-from marl.replay.minibatch import Rewards
+from marl.replay.rewards import Rewards
 from runs import outcome, train
 
 pytestmark = pytest.mark.usefixtures("no_curves")

@@ -95,7 +95,7 @@ def test_curiosity_pays_for_surprise_and_learns_to_predict():
     for bonus in 0, 0.5:
         algo = f"{EXAMPLES}/curiosity.py:Curious"
         with toys.looping(toys.Salary, algo, {}, 40, ON_POLICY, curiosity=bonus, **plain) as loop:
-            paid.append(loop.replay.links.reward.sum())
+            paid.append((loop.replay.links.reward + loop.replay.links.bonus).sum())
     assert paid[1] > paid[0]
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 import marl
 import toys
-from marl.replay.minibatch import Rewards
+from marl.replay.rewards import Rewards
 from toys import BRISK
 
 

@@ -20,7 +20,7 @@ from marl.ops.gru import UnrolledGRU
 from marl.ops.losses import weighted_sum
 from marl.ops.mlp import mlp
 from marl.ops.nearest import Columns, Nearest
-from marl.ops.optimizer import Optimizer, descend
+from marl.ops.optimizer import Optimizer, gradient_step
 from marl.ops.rowwise import gather, standardise, sum_of_others
 from marl.ops.soap import REFRESH_EVERY
 from marl.ops.threads import kernel_threads
@@ -183,7 +183,7 @@ def test_the_optimizer_matches_torch(name, dtype):
     kind = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[name]
     reference = kind(theirs.parameters(), 0.01)
     for _ in range(20):
-        descend((ours(x) - 3).square().mean(), [optimizer])
+        gradient_step((ours(x) - 3).square().mean(), [optimizer])
         reference.zero_grad()
         (theirs(x) - 3).square().mean().backward()
         nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
@@ -219,7 +219,7 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not(shape):
         y, rates = x @ torch.randn(12, 6), iter(np.linspace(0.05, 0, 200))
         optimizer = Optimizer([weight], lambda: next(rates), name)
         for _ in range(200):
-            descend(loss := (x @ weight - y).square().mean(), [optimizer])
+            gradient_step(loss := (x @ weight - y).square().mean(), [optimizer])
         return loss.item()
 
     assert error("soap") < error("adam") / 10

@@ -143,7 +143,7 @@ class Lopsided(toys.Quiz):
 
 def test_a_team_gets_one_set_of_defaults_which_can_be_planned_again(tmp_path):
     first = plan(Lopsided, "vdn")
-    assert {(s.reward_scale, s.batch_size) for s in first.learners.values()} == {(0.001, 64)}
+    assert {s.batch_size for s in first.learners.values()} == {64}
     assert again(tmp_path, (Lopsided, "vdn")).learners == first.learners
 
 
@@ -207,7 +207,9 @@ def test_rules_read_the_gamma_that_is_used(given, rates):
 def test_giving_any_chosen_value_changes_no_other(algo):
     first = plan("marl/spread-v0", algo, SMOOTH)
     for key, value in first.chosen.items():
-        again = plan("marl/spread-v0", algo, SMOOTH, **{key: value})
+        # A discount that is given holds from the start, unless it is told to grow.
+        growth = {"first_gamma": first.chosen["first_gamma"]} if key == "gamma" else {}
+        again = plan("marl/spread-v0", algo, SMOOTH, **{key: value} | growth)
         assert again.config.settings == first.config.settings and key not in again.chosen
 
 
@@ -224,7 +226,8 @@ def test_each_choice_has_a_reason_and_only_those_that_apply_are_told():
     assert {"epsilon", "gamma"} <= discrete.chosen.keys() - smooth.chosen.keys()
     assert smooth.chosen.keys() - discrete.chosen.keys() == {"noise"}
     assert not {"replay_on_device", "workers"} & discrete.chosen.keys()
-    assert discrete.choices["gamma"][:2] == (0.76, "horizon")
+    assert discrete.choices["gamma"][:2] == (0.96, "horizon")
+    assert discrete.choices["first_gamma"][:2] == (0.76, "growing_horizon")
     assert discrete.choices["algo"].value == "maddpg"
     assert all(choice.reason.endswith(".") for choice in discrete.choices.values())
 

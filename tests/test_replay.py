@@ -16,7 +16,8 @@ from marl.policies.controller import Controller, GroupController
 from marl.policies.player import Player
 from marl.replay import links
 from marl.replay.buffer import Contents, Replay
-from marl.replay.minibatch import Reader, Rewards
+from marl.replay.minibatch import Reader
+from marl.replay.rewards import Rewards
 from marl.replay.rollout import Rollout
 from marl.replay.sampling import PrioritySampler, Sampler
 from marl.replay.transitions import transitions
@@ -361,3 +362,16 @@ def test_a_turn_is_valued_with_at_most_one_agent_present():
         lambda b: most.append(b.acting.sum(1).max()) or torch.zeros(1, 1), 1, Rewards(1), 1
     )
     assert most == [1]
+
+
+def test_with_negamax_a_move_is_worth_minus_the_reply():
+    with toys.looping("classic/tictactoe-v3", "dqn", num_envs=1) as loop:
+        while not loop.episodes:
+            loop.advance(0)
+        loop.advance(0)
+    rollout = Rollout(loop.replay, Reader(loop.batch.groups[0], 1), slice(0, 2))
+    rollout.estimate(lambda b: torch.full((2, len(b.rows)), 0.5), 1, Rewards(0.25), 0.5, True)
+    moves = (rollout.returns * rollout.counted).sum(0)[rollout.counted.any(0)]
+    assert moves[-1] == loop.return_sum[(len(moves) - 1) % 2] == 1
+    # G = -√γ ((1 − λ) V' + λ G'), where the primes are the opponent's.
+    np.testing.assert_allclose(moves[:-1], -0.5 * (0.5 * 0.5 + 0.5 * moves[1:]), rtol=1e-6)

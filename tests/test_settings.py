@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 import marl
 import toys
 from marl.policies.acting import Policy
-from marl.replay.minibatch import Rewards
+from marl.replay.rewards import Rewards
 
 
 def optimizers_of(learner):

@@ -17,7 +17,8 @@ from marl.algorithms.sac import soft_value
 from marl.learners import greedy_value, td_target
 from marl.ops.fused import unfused
 from marl.ops.losses import LOSSES
-from marl.replay.minibatch import Reader, Rewards
+from marl.replay.minibatch import Reader
+from marl.replay.rewards import Rewards
 from marl.replay.rollout import Rollout
 
 t = torch.tensor

@@ -20,6 +20,7 @@ class Part(BaseModel):
     origin: tuple[NonNegativeInt, ...] = ()  # the observation's, if `position` is not relative
     mask: NonNegativeInt | None = None  # an entity's column that is above 0 when it is present
     mask_of: str | None = None  # these values are the mask of the entities with that name
+    first_action: NonNegativeInt | None = None  # from this Discrete action on, each picks an entity
     ignore: bool = False  # these values say nothing, and their number may vary
 
     @property
@@ -29,8 +30,8 @@ class Part(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         columns = [*self.position, *(() if self.mask is None else (self.mask,))]
-        if self.count is None and columns:
-            raise ValueError("position and mask need a count")
+        if self.count is None and (columns or self.first_action is not None):
+            raise ValueError("position, mask and first_action need a count")
         if any(column >= self.size for column in columns):
             raise ValueError(f"an entity of size {self.size} has no column {max(columns)}")
         if self.origin and len(self.origin) != len(self.position):

@@ -57,7 +57,6 @@ class Probe:
     longest_episode: int | None  # None if it seems never to end
     time_limited: bool  # every episode was truncated, or some met a hidden limit
     hidden_limit: int  # if not 0, the step at which a time limit is reported as a termination
-    reward_sizes: dict[str, float]  # by group: the root mean square of those that are not zero
     reward_density: float  # the fraction of steps whose rewards are not the commonest ones
     paid: bool  # some reward was not zero
     teams: Teams
@@ -66,6 +65,7 @@ class Probe:
     info: list[str]  # the names of the numbers in it
     afterstates: dict[str, tuple[int, float]]  # by group: features, and legal moves a step
     seconds_per_step: float  # of one call, with one world
+    zero_sum: bool = False  # of two agents, at every step
     perfect_information: bool = False  # a game of turns, with no chance and no hidden move
     action_scale: float | None = None  # see `find_action_scale`
     divisible: bool = False  # its worlds can be divided among workers
@@ -169,11 +169,11 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
         longest_episode=max(lengths) if ended else _follow(trace.play, steps, started),
         time_limited=bool(limit) or all(episode.truncated for episode in ended),
         hidden_limit=limit,
-        reward_sizes={group.name: _size(rewards[:, group.slots]) for group in batch.groups},
         reward_density=1 - max(Counter(map(bytes, rewards + 0.0)).values()) / steps,
         paid=bool(rewards.any()),
         teams=teams,
         rivals=rivals,
+        zero_sum=rewards.shape[1] == 2 and bool(rewards.any() and not rewards.sum(1).any()),
         perfect_information=_all_is_seen(trace.turns),
         stats=list(batch.now.stats),
         info=list(batch.now.info),
@@ -271,7 +271,3 @@ def _follow(play: RandomPlay, steps: int, started: float) -> int | None:
             if step.done[0]:
                 return None if step.failed[0] else steps
     return None
-
-
-def _size(rewards: Array) -> float:
-    return float(np.sqrt(np.square(rewards[rewards != 0]).mean())) if rewards.any() else 1.0

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from marl.learners import (
-    SHORT_HORIZON,
     Actor,
     CentralisedSettings,
     Critic,
@@ -59,7 +58,7 @@ class DDPGSettings(NoiseSettings, OffPolicySettings):
     @rule("epsilon", "n_step")
     def actor(self, facts: Facts) -> Values:
         """An actor explores by sampling. Its critic sums more steps if they are dense and many."""
-        far = {"n_step": 5} if facts.dense and self.gamma >= SHORT_HORIZON else {}
+        far = {"n_step": 5} if facts.batched and facts.dense and not self.short_horizon else {}
         return {} if facts.turn_based else {"epsilon": line(0.3, 0.02, until=0.5)} | far
 
 

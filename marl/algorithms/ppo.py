@@ -59,7 +59,7 @@ class PPOSettings(OnPolicySettings):
         if not (facts.game and facts.perfect_information):
             return {}
         sizes = {"hidden": [128, 128], "epochs": 3}
-        return sizes | {"greedy": True, "entropy": 0.25, "gae_lambda": 0.6}
+        return sizes | {"greedy": True, "entropy": 0.25, "gae_lambda": 0.8}
 
 
 class PPO(OnPolicyLearner):

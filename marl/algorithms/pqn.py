@@ -76,7 +76,7 @@ class PQN(OnPolicyLearner):
     def explore(self, policy: Any, inputs: Inputs) -> Decision:
         """ε-greedy. The best legal action under pure noise is a uniform draw."""
         best, shape = policy.decide(inputs), inputs.acting.shape
-        noise = normal(self.rng, (*shape, policy.head.options + 1), self.device)
+        noise = normal(self.rng, (*shape, policy.head.discrete + 1), self.device)
         strays = torch.special.ndtr(noise[..., :1]) < self.rate(self.settings.epsilon)
         uniform = policy.head.greedy(noise[..., 1:], inputs.masks)
         return Decision(torch.where(strays, uniform, best.actions), best.state)

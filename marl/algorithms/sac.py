@@ -66,7 +66,7 @@ class SAC(OffPolicyLearner):
             obs = batch.next_inputs
             pi = actor.distribution(obs)
             own, entropy = pi.reparameterised(self.rng)
-            played = obs.if_acting(head.vector(pi.sample(self.rng)) if head.choices else own)
+            played = obs.if_acting(head.vector(pi.sample(self.rng)) if head.branches else own)
             joint = obs, self.target_encoder(obs), played, self.others.next(batch)
             next_q = [critic.of_own_action(*joint)(own) for critic in self.target_critics]
             y = td_target(batch.returns, batch.discounts, soft_value(next_q, entropy, alpha))
@@ -91,7 +91,7 @@ class SAC(OffPolicyLearner):
         excess = (gaps * batch.weights[..., None]).sum((0, 1))
         self.minimize("alpha_loss", self.log_alpha @ excess, self.alpha_optimizer)
         self.log("entropy", (entropy.sum(-1) * batch.weights).sum())
-        self.log("alpha", alpha[0 if head.choices else 1])
+        self.log("alpha", alpha[0 if head.branches else 1])
 
     def target_entropy(self, obs: Inputs) -> Tensor:
         """For the choices, a share of what uniform legal play has. For the values, that of a
@@ -100,9 +100,9 @@ class SAC(OffPolicyLearner):
         head, targets = self.policy.head, obs.observations.new_zeros(*obs.acting.shape, 2)
         share = targets.new_ones(()) * max(self.rate(self.settings.target_entropy), 1e-3)
         masks = (
-            [None] * len(head.choices) if obs.masks is None else obs.masks.split(head.choices, -1)
+            [None] * len(head.branches) if obs.masks is None else obs.masks.split(head.branches, -1)
         )
-        for count, mask in zip(head.choices, masks, strict=True):
+        for count, mask in zip(head.branches, masks, strict=True):
             targets[..., 0] += share * (log(count) if mask is None else mask.sum(-1).clamp(1).log())
         targets[..., 1] = head.continuous * (2 * share).log()
         return targets

@@ -32,9 +32,10 @@ MANY_STEPS, LONG_SELF_PLAY = 1e6, 2e5
 
 def _default(group: Group, batch: Batch, probe: Probe, facts: Facts) -> Choice:
     """That of the first rule which applies, and whose algorithm suits the group."""
-    facts, steps = of_group(facts, group, probe), facts.expected_steps(on_policy=True)
+    facts, steps = of_group(facts, group), facts.expected_steps(on_policy=True)
     discrete_team = facts.one_team and not facts.continuous_actions
     cheap, mixed = facts.batched and steps >= MANY_STEPS, not facts.perfect_information
+    scarce = not (facts.batched or facts.discrete_actions or facts.images)
     rules = [
         (True, "afterstate", "The game shows where each move leads."),
         (facts.game and mixed, "ppo", "With hidden moves or cards, the best play may be random."),
@@ -42,6 +43,8 @@ def _default(group: Group, batch: Batch, probe: Probe, facts: Facts) -> Choice:
         (discrete_team and facts.dense, "maddpg", "A team's dense reward needs an exact gradient."),
         (discrete_team and cheap, "mappo", "A team's rare rewards need many cheap steps."),
         (True, "dqn", "Q-learning needs the fewest steps for discrete actions."),
+        (scarce and facts.agents > 1, "masac", "Steps are scarce, and its critic sees everyone."),
+        (scarce, "sac", "Steps are scarce, and it learns how widely to explore."),
         (facts.agents > 1, "maddpg", "An actor takes any action, and its critic sees everyone."),
         (True, "td3", "An actor takes any action, and twin critics keep its values honest."),
     ]

@@ -109,7 +109,7 @@ def make_plan(request: Request, batch: Batch, probe: Probe) -> Plan:
     for group in (group for group in batch.groups if group.name in classes):
         name, kind = group.name, classes[group.name]
         start = _starting_network(name, given[name].get("init_from"))
-        drafts[name] = draft = Draft(kinds[name], given[name], of_group(facts, group, probe), start)
+        drafts[name] = draft = Draft(kinds[name], given[name], of_group(facts, group), start)
         # An algorithm that trains a team has one learner for all of its groups.
         needs = assignment.needs_of(kind, draft.settings, [group], batch, probe)
         job = trainers.setdefault(kind if needs.team else name, Trainer(kind, [], needs))
@@ -162,8 +162,8 @@ def _fitted(request: Request) -> Values:
 
 
 def _agree(kind: type[Learner], team: Sequence[Draft]) -> None:
-    """A learner's groups differ only in their networks. The best paid chooses for them all."""
-    leader = max(team, key=lambda draft: draft.facts.reward_size)
+    """A learner's groups differ only in their networks. The largest chooses for them all."""
+    leader = max(team, key=lambda draft: draft.facts.group_size)
     for draft, key in product(team, kind.Settings.model_fields.keys() - NETWORK_SETTINGS):
         if draft.given.get(key) != leader.given.get(key):
             raise MarlError(f"the groups of one {kind.__name__} need the same {key}")

@@ -12,7 +12,7 @@ from marl.adapters.probing import Probe
 from marl.ops.mlp import WIDEST
 from marl.settings.base import Values, rule
 from marl.settings.facts import BATCH_VALUES, Facts, power_of_two
-from marl.settings.learners import SHORT_HORIZON, OnPolicySettings
+from marl.settings.learners import OnPolicySettings
 from marl.settings.run import RunSettings
 from marl.spaces.actions import ActionCodec
 from marl.spaces.layouts import layout_of
@@ -40,6 +40,7 @@ def measure(batch: Batch, probe: Probe, budget: Budget, device: str) -> Facts:
         agents=len(batch.agents),
         one_team=len(batch.agents) > 1 and len(batch.teams) == 1 and not batch.turn_based,
         opposed=probe.rivals,
+        zero_sum=probe.zero_sum,
         perfect_information=probe.perfect_information,
         episode_steps=probe.episode_steps and float(probe.episode_steps),
         time_limited=probe.time_limited,
@@ -49,12 +50,11 @@ def measure(batch: Batch, probe: Probe, budget: Budget, device: str) -> Facts:
     )
 
 
-def of_group(facts: Facts, group: Group, probe: Probe) -> Facts:
+def of_group(facts: Facts, group: Group) -> Facts:
     seen, done = ObservationCodec(group.observation_space), ActionCodec(group.action_space)
     return replace(
         facts,
         group_size=group.size,
-        reward_size=probe.reward_sizes[group.name],
         vector_size=seen.size - seen.pixels,
         entities=bool(layout_of(group)),
         discrete_actions=done.discrete,
@@ -105,11 +105,12 @@ class Load:
 class Sizes(RunSettings):
     @rule("num_envs")
     def worlds(self, load: Load) -> Values:
-        """As many as the simulator steps cheaply, while each still plays eight episodes."""
+        """As many as the simulator steps cheaply, while each still plays many episodes."""
         facts, most = load.facts, (512 if load.slow_calls else 256) if load.facts.batched else 16
         most = MOST_PROCESSES if load.probe.process_per_world else most
         most = power_of_two(BATCH_VALUES / 4 / facts.joint_size, 2, most)
-        affordable = load.steps / max(8 * (facts.episode_steps or 1000), 1000)
+        episodes = 8 if facts.batched else 32
+        affordable = load.steps / max(episodes * (facts.episode_steps or 1000), 1000)
         count = most if load.slow_calls else power_of_two(affordable, 1, most)
         teams = len(load.batch.teams)
         sides = teams if teams > 1 else facts.agents  # each needs a world of the league
@@ -130,7 +131,7 @@ class Sizes(RunSettings):
     def warm_up(self, load: Load) -> Values:
         """A twentieth of the budget, up to a limit."""
         phase = self.practice_steps or load.steps
-        return {"warmup_steps": int(min(phase / 20, 5000 if load.facts.batched else 1000))}
+        return {"warmup_steps": int(min(phase / 20, 5000))}
 
     @rule("workers", "threads")
     def processors(self, load: Load) -> Values:
@@ -156,7 +157,7 @@ class Sizes(RunSettings):
                 least = max(least, 2 * s.rollout_length + reach(s, facts))
                 rows = self.num_envs * (least + min(facts.episode_steps or 200, 200))
             else:
-                rows = min(kept, 100_000 if facts.batched and s.gamma < SHORT_HORIZON else 500_000)
+                rows = min(kept, 100_000 if facts.batched and s.short_horizon else 500_000)
             wanted = max(wanted, rows)
         room = min(REPLAY_BYTES, memory() / 4) / load.row_bytes
         return {"replay_size": max(int(min(wanted, room)), least * self.num_envs)}

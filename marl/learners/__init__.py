@@ -22,7 +22,6 @@ from marl.replay.minibatch import Minibatch
 from marl.settings.base import Values, rule, setting
 from marl.settings.facts import Facts, power_of_two
 from marl.settings.learners import (
-    SHORT_HORIZON,
     CentralisedSettings,
     OffPolicySettings,
     OnPolicySettings,
@@ -34,7 +33,6 @@ from marl_envs.batch import Group
 
 __all__ = [
     "MLP",
-    "SHORT_HORIZON",
     "Actor",
     "AfterstateNet",
     "CentralisedSettings",

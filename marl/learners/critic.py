@@ -20,7 +20,7 @@ from marl.policies.base import EncoderPolicy
 from marl.spaces.inputs import Inputs
 
 Shapes = Sequence[tuple[int, int]]  # agents and width of each group; the critic's own comes first
-FEW_OPTIONS = 8
+FEW_ACTIONS = 8
 
 
 class Company(NamedTuple):
@@ -45,7 +45,7 @@ class JointContext(nn.Module):
     def __init__(self, sharing: Sharing, shapes: Shapes, hidden: int) -> None:
         super().__init__()
         self.shared, self.widths = sharing.shared, [width for _, width in shapes]
-        self.mates = shapes[0][0] * shapes[0][1]  # the first inputs are the critic's own group
+        self.own_inputs = shapes[0][0] * shapes[0][1]  # the first inputs are the critic's own group
         inputs = sum(agents * width for agents, width in shapes)
         self.weight = parameter(sharing.stack, inputs, hidden, inputs=inputs)
         others = torch.arange(inputs) // shapes[0][1] != torch.arange(sharing.stack)[:, None]
@@ -58,8 +58,10 @@ class JointContext(nn.Module):
             return mlp(_side_by_side(groups), None, weight * self.others, None)
         # With three agents, agent 1's context is x0 W0 + x2 W2: the sum of all, less its own
         # term. So the joint layer is computed once, and not once for each agent.
-        of_mates, of_rest = weight.tensor_split([self.mates], 1) if rest else (weight, None)
-        context = sum_of_others(mlp(own, None, of_mates.view(len(own), own.shape[2], -1), None))
+        of_teammates, of_rest = (
+            weight.tensor_split([self.own_inputs], 1) if rest else (weight, None)
+        )
+        context = sum_of_others(mlp(own, None, of_teammates.view(len(own), own.shape[2], -1), None))
         return context + mlp(_side_by_side(rest), None, of_rest, None) if rest else context
 
 
@@ -90,8 +92,8 @@ class Critic(nn.Module):
 
     `actions` says how it reads the agent's own action. "input" is Q(o, a) as in DDPG, and "none"
     is a state value, V(o). With "options", a replaced action may hold probabilities in place of a
-    one-hot choice, and gets its exact expected value. A few options are then inputs that are tried
-    in turn, which learns from fewer steps. Otherwise each has an output, as in DQN.
+    one-hot one, and gets its exact expected value. A few discrete actions are then inputs that
+    are tried in turn, which learns from fewer steps. Otherwise each has an output, as in DQN.
     """
 
     def __init__(
@@ -103,18 +105,18 @@ class Critic(nn.Module):
         super().__init__()
         sharing, spec, head = policy.sharing, policy.spec, policy.head
         self.memory = window_memory(sharing, policy.encoder.size, spec)
-        exact, self.choices = head.options * (actions == "options"), len(head.choices)
-        few = self.choices == 1 and exact <= FEW_OPTIONS
-        self.tried, self.options = (exact, 0) if few else (0, exact)
+        exact, self.branches = head.discrete * (actions == "options"), len(head.branches)
+        few = self.branches == 1 and exact <= FEW_ACTIONS
+        self.tried, self.outputs = (exact, 0) if few else (0, exact)
         width = policy.encoder.size + self.memory.size + head.width * (actions != "none")
         self.factored = bool(company and company.kind == "factored" and sharing.agents > 1)
-        outputs = (self.options or 1) * (1 + self.factored)
-        self.mlp = MLP(sharing, width - self.options, spec.hidden, outputs, spec.layer_norm)
-        self.around: nn.Module | None = None
+        outputs = (self.outputs or 1) * (1 + self.factored)
+        self.mlp = MLP(sharing, width - self.outputs, spec.hidden, outputs, spec.layer_norm)
+        self.context: nn.Module | None = None
         if company and (company.shapes or (sharing.agents > 1 and not self.factored)):
             shapes = [(n, w + company.flags) for n, w in [(sharing.agents, width), *company.shapes]]
             context = JointContext if company.kind == "joint" else PooledContext
-            self.around = context(sharing, shapes, spec.hidden[0])
+            self.context = context(sharing, shapes, spec.hidden[0])
 
     def forward(
         self,
@@ -126,7 +128,7 @@ class Critic(nn.Module):
         """Values `[agent, batch]`, from the encoder's `features` and the group's `action`."""
         own = self.memory(features, inputs.depth)
         terms = self._terms(own, action, self._context(inputs, own, action, others))
-        return terms.sum(-1) + _of_mates(inputs, terms) if self.factored else terms.squeeze(-1)
+        return terms.sum(-1) + _of_teammates(inputs, terms) if self.factored else terms.squeeze(-1)
 
     @torch.no_grad()
     def of_own_action(
@@ -146,7 +148,7 @@ class Critic(nn.Module):
         value = partial(self._expected if self.tried else self._own_value, own, context)
         if not (self.factored and whole):
             return value
-        rest = _of_mates(inputs, self._terms(own, action, context))
+        rest = _of_teammates(inputs, self._terms(own, action, context))
         return lambda own_action: value(own_action) + rest
 
     def _own_value(self, own: Tensor, context: Tensor | None, action: Tensor) -> Tensor:
@@ -154,7 +156,7 @@ class Critic(nn.Module):
         return terms.sum(-1) if self.factored else terms.squeeze(-1)
 
     def _expected(self, own: Tensor, context: Tensor | None, action: Tensor) -> Tensor:
-        """Tries every option, in a batch that is as many times longer."""
+        """Tries every discrete action, in a batch that is as many times longer."""
         (agents, batch, width), count = action.shape, self.tried
         tried = torch.eye(count).to(own).repeat_interleave(batch, 0).expand(agents, -1, -1)
         if width > count:
@@ -167,23 +169,25 @@ class Critic(nn.Module):
         self, inputs: Inputs, own: Tensor, action: Tensor | None, others: Sequence[Tensor]
     ) -> Tensor | None:
         # Only an agent's own path trains the encoder, so it cannot lean on what others see.
-        return self.around([shown(inputs, own.detach(), action), *others]) if self.around else None
+        return (
+            self.context([shown(inputs, own.detach(), action), *others]) if self.context else None
+        )
 
     def _terms(
         self, own: Tensor, action: Tensor | None, context: Tensor | None, frozen: bool = False
     ) -> Tensor:
         """`[agent, batch, term]`: its own value and, if factored, what it adds to everyone's."""
-        options = self.options
-        if action is not None and action.shape[-1] > options:
-            own = torch.cat([own, action[..., options:] if options else action], -1)
+        count = self.outputs
+        if action is not None and action.shape[-1] > count:
+            own = torch.cat([own, action[..., count:] if count else action], -1)
         values: Tensor = self.mlp(own, context, frozen)
-        if action is None or not options:
+        if action is None or not count:
             return values
-        by_option = values.view(*own.shape[:2], -1, options)
-        return (by_option * action[..., None, :options]).sum(-1) / self.choices
+        by_action = values.view(*own.shape[:2], -1, count)
+        return (by_action * action[..., None, :count]).sum(-1) / self.branches
 
 
-def _of_mates(inputs: Inputs, terms: Tensor) -> Tensor:
+def _of_teammates(inputs: Inputs, terms: Tensor) -> Tensor:
     return sum_of_others(inputs.if_acting(terms[..., 1:])).squeeze(-1)
 
 

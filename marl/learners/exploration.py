@@ -6,7 +6,6 @@ import numpy as np
 
 from marl.settings.base import Settings, Values, rule, setting
 from marl.settings.facts import Facts
-from marl.settings.learners import SHORT_HORIZON
 from marl.settings.schedules import Schedule, line, rate
 from marl_envs.batch import Array
 
@@ -22,7 +21,7 @@ class NoiseSettings(Settings):
     @rule("noise")
     def bold_exploration(self: Any, facts: Facts) -> Values:
         """With a short horizon, a wild action does little harm to the values."""
-        return {"noise": line(1, 0.2)} if self.gamma < SHORT_HORIZON else {}
+        return {"noise": line(1, 0.2)} if self.short_horizon else {}
 
 
 class Noise:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from math import isfinite
+from math import frexp, isfinite
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,18 +17,20 @@ from marl.learners.saving import load_attributes, save_attributes
 from marl.networks.layers import agents_rows
 from marl.networks.normaliser import Normaliser
 from marl.ops.calls import on_host, unrecordable
-from marl.ops.optimizer import Optimizer, descend, follow
+from marl.ops.optimizer import Optimizer, follow, gradient_step
 from marl.ops.recording.live import live
 from marl.ops.recording.recorded import Recorded
 from marl.policies.base import EncoderPolicy, PolicyNet
 from marl.policies.player import Player
 from marl.replay.buffer import Replay
-from marl.replay.minibatch import Minibatch, Rewards
+from marl.replay.minibatch import Minibatch
+from marl.replay.rewards import GAMMA, Rewards, growing_discount
 from marl.settings.learners import CentralisedSettings, LearnerSettings, NetworkSettings
 from marl.settings.schedules import Schedule, rate
 from marl.spaces.inputs import Decision, Inputs
 from marl_envs.batch import Group
 
+GROWN_BY = 0.8  # the fraction of the budget at which a growing discount reaches `gamma`
 M = TypeVar("M", bound=nn.Module)
 Optimizers = Sequence[Optimizer] | torch.optim.Optimizer  # from `make_optimizer`, or torch's
 
@@ -104,11 +106,11 @@ class Learner(ABC):
         self.replay, self.clock, self.device = setup.replay, setup.clock, setup.replay.device
         self.worlds, self.state_size = self.replay.worlds, self.replay.contents.state
         self.slots = self.replay.slots_of([policy.group for policy in self.policies.values()])
-        self.rewards = Rewards(
-            self.settings.gamma, self.settings.reward_scale, self.settings.reward_shift
-        )
+        s = self.settings
+        self.rewards = Rewards(s.first_gamma or s.gamma, s.reward_scale or 1.0, s.reward_shift)
         recurrent = any(policy.state_size for policy in self.policies.values())
         self.window: int = self.settings.window if recurrent else 1
+        self._optimizers: list[Optimizer] = []
         self._targets: dict[nn.Module, Any] = {}
         self._leading, self._following = list[Tensor](), list[Tensor]()  # their weights
         self._explorers = {
@@ -116,6 +118,9 @@ class Learner(ABC):
             for policy in self.policies.values()
         }
         self._unsaved = {*vars(self), "_unsaved"} - {"policies"}
+        if not s.reward_scale:
+            self._unsaved.remove("rewards")
+        self.fitted_to = ""  # what was known of the rewards when their units were last fitted
         self.rng, self.updates = setup.rng, 0
         self.warmup_progress = 0.0  # the fraction of the budget that the warm-up took
         self.logged: dict[str, list[float]] = {}  # sum and count, since they were last read
@@ -153,6 +158,23 @@ class Learner(ABC):
         for key, extra in decision.extras.items():
             self.check_shape("explore", key, extra, (*each, *np.shape(extra)[2:]))
         return decision
+
+    def adapt_rewards(self) -> None:
+        """Lets the discount grow, and fits the rewards' units again if there is news of them."""
+        s, replay = self.settings, self.replay
+        if s.first_gamma:
+            grown = min(self.progress / GROWN_BY, 1) ** 2
+            self.rewards.numbers[GAMMA] = growing_discount(s.first_gamma, s.gamma, grown)
+        if s.reward_scale:
+            return
+        least, greatest, soonest_end, longest_life = replay.reward_bounds(self.slots)
+        same_length = soonest_end >= longest_life
+        # An exponent changes whenever its number has doubled.
+        known = str([same_length, *(frexp(x)[1] for x in (least, greatest, replay.written))])
+        if known != self.fitted_to and len(rewards := replay.closed_rewards(self.slots)):
+            horizon = longest_life / max(longest_life * (1 - s.gamma), 1)
+            self.rewards.fit(rewards, horizon, same_length, s.reward_shift)
+            self.fitted_to = known
 
     def shape_rewards(self, batch: Minibatch) -> Tensor:
         """The rewards to learn from. It is given each transition once, before any return."""
@@ -218,7 +240,9 @@ class Learner(ABC):
             these = [p for p in parameters if (id(p) in encoding) == of_encoders]
             return Optimizer(these, schedule, s.optimizer, s.weight_decay, s.grad_clip, rows)
 
-        return part(True, getattr(s, "encoder_lr", None)), part(False, lr)
+        made = part(True, getattr(s, "encoder_lr", None)), part(False, lr)
+        self._optimizers += made
+        return made
 
     def minimize(self, name: str, loss: Tensor, optimizer: Optimizers) -> None:
         """One gradient step on `loss`, which is logged under `name`."""
@@ -230,7 +254,7 @@ class Learner(ABC):
             loss.backward(inputs=[p for group in optimizer.param_groups for p in group["params"]])
             optimizer.step()
         else:
-            descend(loss, optimizer)
+            gradient_step(loss, optimizer)
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Adds `value` to the mean that becomes the column `name/GROUP` of the metrics."""
@@ -249,7 +273,10 @@ class Learner(ABC):
     def metrics(self) -> dict[str, float]:
         """The means of what was logged since the last call."""
         logged, self.logged = self.logged, {}
-        return {name: total / count for name, (total, count) in logged.items()}
+        # An optimiser's running mean of the squared gradients gives their norm at no cost.
+        norm = sum(float(optimizer.square.sum()) for optimizer in self._optimizers) ** 0.5
+        means = {name: total / count for name, (total, count) in logged.items()}
+        return means | ({"gradient_norm": norm} if norm else {})
 
     def make_target(self, module: M) -> M:
         """A target network: a copy of `module` that follows it at each `move_targets`."""

@@ -64,6 +64,7 @@ class OffPolicyLearner(Learner):
             for steps in (clock.steps_before, clock.steps)
         )
         if now > before and self.sampler.ready():
+            self.adapt_rewards()
             if clock.steps > clock.practice:
                 return self.learn(now - before)
             for pretraining in self.pretraining * (now - before):
@@ -135,7 +136,7 @@ class OffPolicyLearner(Learner):
         return decision._replace(actions=actions)
 
     def metrics(self) -> dict[str, float]:
-        discrete = any(policy.head.choices for policy in self.policies.values())
+        discrete = any(policy.head.branches for policy in self.policies.values())
         return super().metrics() | (
             {"epsilon": self.rate(self.settings.epsilon)} if discrete else {}
         )

@@ -57,9 +57,10 @@ class OnPolicyLearner(Learner):
         rollout = Rollout(self.replay, Reader.of(self.policy), self.slots, self.window)
         # The first rollout, and any in the warm-up, only show the scale of the observations.
         if self.calibrated and self.clock.steps > self.clock.warmup:
+            self.adapt_rewards()
             self.store_shaped(lambda: rollout.whole(self.rewards))
             with torch.no_grad():
-                rollout.estimate(self.__value, s.minibatches, self.rewards, s.gae_lambda)
+                rollout.estimate(self.__value, s.minibatches, self.rewards, s.gae_lambda, s.negamax)
             self.learn(rollout)
         # Doing this last keeps the policy that is updated equal to the one that acted.
         if sample := next(rollout.minibatches(s.minibatches, self.rng), None):

@@ -9,7 +9,8 @@ from marl.learners.saving import load_into
 from marl.networks.layers import MLP
 from marl.networks.normaliser import Normaliser
 from marl.ops.optimizer import Optimizer
-from marl.replay.minibatch import Reader, Rewards
+from marl.replay.minibatch import Reader
+from marl.replay.rewards import Rewards
 from marl.replay.sampling import Sampler
 from marl.spaces.inputs import Inputs
 

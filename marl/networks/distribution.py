@@ -29,7 +29,7 @@ class Distribution:
         self.head, self.output, self.masks = head, output, masks
         self.state = state  # of a recurrent network, after this step
         if head.continuous:
-            self.mean = output[..., head.options : head.width]
+            self.mean = output[..., head.discrete : head.width]
             share = (output[..., head.width :] + START).sigmoid()
             self.log_std = LOWEST_LOG_STD + (HIGHEST_LOG_STD - LOWEST_LOG_STD) * share
 
@@ -82,7 +82,7 @@ class Distribution:
         Gradients pass through both. Choices are their probabilities, so their entropy is exact.
         Values are one draw, and their entropy is that draw's negative log-density.
         """
-        parts = [self.probabilities()] if self.head.choices else []
+        parts = [self.probabilities()] if self.head.branches else []
         zero = self.output.new_zeros(self.output.shape[:2])
         discrete, continuous = sum(self._entropies(), zero), zero
         if self.head.continuous:

@@ -1,8 +1,8 @@
 """Between a network's outputs and actions.
 
-An *output* holds a logit for each option of each choice, then a value for each continuous
-dimension. A critic reads a *vector* of the same layout: one-hot choices, then values in [-1, 1].
-A *unit* action, as the replay stores it, has an index for each choice instead.
+An *output* holds a logit for each discrete action of each branch, then a value for each continuous
+dimension. A critic reads a *vector* of the same layout: one-hot branches, then values in [-1, 1].
+A *unit* action, as the replay stores it, has an index for each branch instead.
 """
 
 from collections.abc import Sequence
@@ -28,29 +28,29 @@ class Head:
     """Reads actions off a network's output."""
 
     def __init__(self, codec: ActionCodec) -> None:
-        self.choices, self.options = codec.branches, codec.discrete
+        self.branches, self.discrete = codec.branches, codec.discrete
         self.continuous = codec.continuous
-        self.width = self.options + self.continuous
+        self.width = self.discrete + self.continuous
 
     def logits(self, output: Tensor, masks: Tensor | None) -> list[Tensor]:
-        """One tensor for each choice."""
-        if not self.choices:
+        """One tensor for each branch."""
+        if not self.branches:
             return []
-        logits = output[..., : self.options] if self.continuous else output
+        logits = output[..., : self.discrete] if self.continuous else output
         legal = logits if masks is None else logits.masked_fill(~masks, ILLEGAL)
-        return list(legal.split(self.choices, -1)) if len(self.choices) > 1 else [legal]
+        return list(legal.split(self.branches, -1)) if len(self.branches) > 1 else [legal]
 
     def gumbel(self, output: Tensor, rng: np.random.Generator) -> Tensor:
         """`output` with noise on its logits, so that their maximum is a draw from the softmax."""
-        if not self.options:
+        if not self.discrete:
             return output
 
         def draw(out: Tensor) -> None:
             np.log(rng.standard_exponential(out.shape, np.float32) + 1e-20, out=out.numpy())
 
-        logs = torch.empty(*output.shape[:-1], self.options, dtype=torch.float32)
+        logs = torch.empty(*output.shape[:-1], self.discrete, dtype=torch.float32)
         on_host(draw, writes=[logs])
-        if rest := output.shape[-1] - self.options:
+        if rest := output.shape[-1] - self.discrete:
             logs = torch.cat([logs, logs.new_zeros(*logs.shape[:-1], rest)], -1)
         return output - logs.to(output.device)
 
@@ -72,10 +72,10 @@ class Head:
         return self._join(picks, output)
 
     def expected(self, output: Tensor, masks: Tensor | None, leak: float = 0.0) -> Tensor:
-        """A vector that holds the probability of each option, in place of a one-hot choice.
+        """A vector that holds the probability of each discrete action, in place of a one-hot.
 
-        A saturated softmax passes no gradient. With a `leak`, that share of an option's gradient
-        above the legal options' mean reaches its logit all the same.
+        A saturated softmax passes no gradient. With a `leak`, that fraction of an action's gradient
+        above the legal actions' mean reaches its logit all the same.
         """
         picks = []
         for logits in self.logits(output, masks):
@@ -87,18 +87,18 @@ class Head:
         return self._join(picks, output)
 
     def vector(self, unit: Tensor) -> Tensor:
-        if not self.choices:
+        if not self.branches:
             return unit
         picks = [
             unit.new_zeros(*unit.shape[:-1], count).scatter_(-1, unit[..., i, None].long(), 1.0)
-            for i, count in enumerate(self.choices)
+            for i, count in enumerate(self.branches)
         ]
         if self.continuous:
-            picks.append(unit[..., len(self.choices) :])
+            picks.append(unit[..., len(self.branches) :])
         return torch.cat(picks, -1) if len(picks) > 1 else picks[0]
 
     def _join(self, picks: list[Tensor], output: Tensor) -> Tensor:
         if self.continuous:
             whole = output.shape[-1] == self.continuous
-            picks.append((output if whole else output[..., self.options : self.width]).tanh())
+            picks.append((output if whole else output[..., self.discrete : self.width]).tanh())
         return torch.cat(picks, -1) if len(picks) > 1 else picks[0]

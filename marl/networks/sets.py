@@ -15,8 +15,9 @@ from marl.ops.nearest import Columns, Nearest
 from marl.spaces.layouts import set_layout
 from marl.spaces.observations import ObservationCodec
 from marl_envs.batch import Array, Group
+from marl_envs.entities import Part
 
-EMBEDDING = 32
+EMBEDDING, QUERY = 32, 16
 
 
 class NearestEntities(nn.Module):
@@ -73,6 +74,37 @@ class PooledEntities(nn.Module):
 
     def _present(self, x: Tensor) -> Tensor:
         return ((x[..., self.masks.clamp(min=0)] > 0) | (self.masks < 0)).float()
+
+
+class Pointer(nn.Module):
+    """Scores the actions that each pick one entity, such as a target (Vinyals et al., 2015).
+
+    The policy's network gives a query. An entity's score is the query times its own key.
+    """
+
+    def __init__(self, stack: int, group: Group, part: Part) -> None:
+        super().__init__()
+        start = sum(before.length for before in group.layout[: group.layout.index(part)])
+        self.columns, self.size = slice(start, start + part.length), part.size
+        first, self.count = part.first_action or 0, part.count or 0
+        self.actions = first, first + self.count
+        if first + self.count > getattr(group.action_space, "n", 0):
+            raise MarlError(
+                f"first_action needs a Discrete action for each entity of {group.name!r}"
+            )
+        self.normaliser = Normaliser(torch.ones(part.size, dtype=torch.bool))
+        self.key = Linear(stack, part.size, QUERY)
+
+    def forward(self, output: Tensor, observations: Tensor) -> Tensor:
+        """The query is at the end of `output`, and its scores are added to those actions'."""
+        entities = observations[:, :, -1, self.columns].unflatten(-1, (self.count, self.size))
+        keys = self.key(self.normaliser(entities)).relu()
+        scores = (keys * output[..., None, -QUERY:]).sum(-1)
+        before, picks, after = output[..., :-QUERY].tensor_split(self.actions, -1)
+        return torch.cat([before, picks + scores, after], -1)
+
+    def calibrate(self, rows: Tensor) -> None:
+        self.normaliser.calibrate(rows[:, self.columns].reshape(-1, self.size))
 
 
 class SetEncoder(nn.Module):

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
@@ -31,7 +31,7 @@ def add_adam_change(grad: Array, numbers: Array, total: Array, mean: Array, squa
         total[i] -= rate * m / (np.sqrt(v) + epsilon)
 
 
-@Task
+@Routine
 def adam_step(
     part: int, parts: int, grad: Array, numbers: Array, weight: Array, mean: Array, square: Array
 ) -> None:

@@ -17,7 +17,7 @@ listener: ContextVar[Any] = ContextVar("listener", default=None)  # the tape, wh
 Arguments = tuple[Any, ...]
 
 
-class Task:
+class Routine:
     """A kernel `function(part, parts, *reads, *writes)` that a table can call.
 
     Its arguments are contiguous tensors and arrays, integers, and tuples of these. It gets the
@@ -30,7 +30,7 @@ class Task:
 
     def __call__(self, reads: Arguments, writes: Arguments, parts: int = 1) -> None:
         if tape := listener.get():
-            tape.run_task(self, reads, writes, parts)
+            tape.run_routine(self, reads, writes, parts)
         elif parts == 1:  # the same code, and quicker to reach once
             self._kernel(0, 1, *_arrays(reads), *_arrays(writes))
         else:

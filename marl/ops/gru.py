@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import Gradients, Operation
 from marl.ops.tiles import aligned, multiply, transposed
 from marl_envs.batch import Array
@@ -73,7 +73,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@Task
+@Routine
 def _forward(
     part: int,
     parts: int,
@@ -110,7 +110,7 @@ def _forward(
                     out[i] = h[row, i] + moves * (ONE - z[i]) * (n[i] - h[row, i])
 
 
-@Task
+@Routine
 def _backward(
     part: int,
     parts: int,

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import Gradients, Operation
 from marl_envs.batch import Array
 
@@ -41,7 +41,7 @@ def huber(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 LOSSES = {"squared": squared, "huber": huber}
 
 
-@Task
+@Routine
 def _dot(part: int, parts: int, x: Array, weights: Array, found: Array) -> None:
     total = 0.0
     for i in range(len(x)):

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import NOTHING, Gradients, Operation
-from marl.ops.threads import parts_for, share
+from marl.ops.threads import chunk_of, parts_for
 from marl.ops.tiles import aligned, multiply, transpose
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
@@ -115,7 +115,7 @@ def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
-@Task
+@Routine
 def _forward(
     part: int,
     parts: int,
@@ -127,7 +127,7 @@ def _forward(
     hidden: Array,
     y: Array,
 ) -> None:
-    (first, last), units = share(x.shape[1], part, parts), _units(layers, depth - 1)
+    (first, last), units = chunk_of(x.shape[1], part, parts), _units(layers, depth - 1)
     for agent in range(len(y)):
         for start in range(first, last, BLOCK):
             end = min(start + BLOCK, last)
@@ -143,7 +143,7 @@ def _forward(
                 given, extra, place = out, b[:0], place + out.size
 
 
-@Task
+@Routine
 def _backward(
     part: int,
     parts: int,
@@ -156,7 +156,7 @@ def _backward(
     of_context: Array,
     sums: Array,
 ) -> None:
-    (first, last), units = share(x.shape[1], part, parts), _units(layers, depth - 1)
+    (first, last), units = chunk_of(x.shape[1], part, parts), _units(layers, depth - 1)
     total, none = sums[part], grad[0][:0]
     for i in range(len(total)):
         total[i] = 0
@@ -194,10 +194,10 @@ def _backward(
                     above = below
 
 
-@Task
+@Routine
 def _add_parts(part: int, parts: int, sums: Array) -> None:
     """Adds the other rows of `sums` to the first."""
-    first, last = share(sums.shape[1], part, parts)
+    first, last = chunk_of(sums.shape[1], part, parts)
     total = sums[0][first:last]
     for other in range(1, parts):
         values = sums[other][first:last]

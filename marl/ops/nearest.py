@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import Operation
 from marl.ops.rowwise import CLIP, standardise
 from marl.ops.threads import parts_for
@@ -138,7 +138,7 @@ def _select(rows: Array, own: Columns, mix: Array, values: Array, chosen: Array)
                 chosen[rank, column, row] = values[np.uint64(picks[row]), column, row]
 
 
-@Task
+@Routine
 def _nearest(
     part: int,
     parts: int,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from marl.ops.adam import KEPT, OBSERVING, adam_change, adam_step
-from marl.ops.calls import Task, on_host
+from marl.ops.calls import Routine, on_host
 from marl.ops.fused import can_fuse
 from marl.ops.soap import OBSERVE_EVERY, REFRESH_EVERY, SoapLayer, as_matrices
 from marl_envs.batch import Array
@@ -114,7 +114,7 @@ class Optimizer:
             arrays[name].copy_(torch.as_tensor(saved))
 
 
-def descend(loss: Tensor, optimizers: Iterable[Optimizer]) -> None:
+def gradient_step(loss: Tensor, optimizers: Iterable[Optimizer]) -> None:
     """One step down `loss` for the weights of `optimizers`, and no others."""
     optimizers = [optimizer for optimizer in optimizers if optimizer.parameters]
     parameters = [p for optimizer in optimizers for p in optimizer.parameters]
@@ -132,7 +132,7 @@ def follow(targets: Sequence[Tensor], sources: Sequence[Tensor], share: float) -
             target.lerp_(source, share)
 
 
-@Task
+@Routine
 def _blend(part: int, parts: int, source: Array, share: Array, target: Array) -> None:
     weight = share[0]
     for i in range(len(target)):

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import Gradients, Operation
-from marl.ops.threads import parts_for, share
+from marl.ops.threads import chunk_of, parts_for
 from marl.ops.tiles import copy_bytes, prefetch
 from marl_envs.batch import Array
 
@@ -69,9 +69,9 @@ def gather(column: Tensor, rows: Tensor) -> Tensor:
     return found
 
 
-@Task
+@Routine
 def _sum_of_others(part: int, parts: int, x: Array, found: Array) -> None:
-    first, last = share(x.shape[1], part, parts)
+    first, last = chunk_of(x.shape[1], part, parts)
     given, out, width = x.reshape(len(x), -1), found.reshape(len(x), -1), x.shape[2]
     for start in range(first * width, last * width, 1024):
         total = np.zeros(min(1024, last * width - start), np.float32)
@@ -85,9 +85,9 @@ def _sum_of_others(part: int, parts: int, x: Array, found: Array) -> None:
                 rest[i] = total[i] - values[i]
 
 
-@Task
+@Routine
 def _standardise(part: int, parts: int, x: Array, mean: Array, scale: Array, found: Array) -> None:
-    (first, last), limit = share(x.shape[1], part, parts), np.float32(CLIP)
+    (first, last), limit = chunk_of(x.shape[1], part, parts), np.float32(CLIP)
     for agent in range(len(x)):
         rows, out = x[agent][first:last], found[agent][first:last]
         for row in range(len(rows)):
@@ -95,9 +95,9 @@ def _standardise(part: int, parts: int, x: Array, mean: Array, scale: Array, fou
                 out[row, i] = min(max((rows[row, i] - mean[i]) * scale[i], -limit), limit)
 
 
-@Task
+@Routine
 def _gather(part: int, parts: int, table: Array, rows: Array, found: Array) -> None:
-    first, last = share(found.shape[1], part, parts)
+    first, last = chunk_of(found.shape[1], part, parts)
     for place in range(first, last):
         prefetch(table, rows[0, place])
     for place in range(first, last):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from marl.ops.adam import OBSERVING, adam_change, add_adam_change
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.fused import NOTHING, can_fuse
 from marl.ops.mlp import LEAST_WORK, WIDEST
-from marl.ops.threads import parts_for, share
+from marl.ops.threads import chunk_of, parts_for
 from marl.ops.tiles import aligned, multiply, transposed
 from marl_envs.batch import Array
 
@@ -102,11 +102,11 @@ def _eigenvectors(moment: Tensor) -> Tensor:
     return vectors.to(moment.dtype)
 
 
-@Task
+@Routine
 def _observe(part: int, parts: int, grad: Array, numbers: Array, left: Array, right: Array) -> None:
     for i in range(len(grad) if numbers[OBSERVING] else 0):
         for moments, g in ((left, transposed(grad[i])), (right, grad[i])):
-            first, last = share(moments.shape[1], part, parts)
+            first, last = chunk_of(moments.shape[1], part, parts)
             rows = moments[i % len(moments)][first:last]
             for row in range(len(rows)):
                 for column in range(rows.shape[1]):
@@ -114,7 +114,7 @@ def _observe(part: int, parts: int, grad: Array, numbers: Array, left: Array, ri
             multiply(g.T[first:last], g, rows, g[:0], rows, g[:0], -np.inf)
 
 
-@Task
+@Routine
 def _rotated_change(
     part: int,
     parts: int,
@@ -127,7 +127,7 @@ def _rotated_change(
     change: Array,
 ) -> None:
     """Adam's change in both bases, and then back out of the right one."""
-    first, last = share(grad.shape[1], part, parts)
+    first, last = chunk_of(grad.shape[1], part, parts)
     scratch = aligned(3, max(last - first, 0), grad.shape[2])
     for i in range(len(grad)):
         g, out, none = grad[i][first:last], change[i][first:last], grad[i][:0]
@@ -146,9 +146,9 @@ def _rotated_change(
             multiply(found, transposed(right[i]), out, none, none, none, -np.inf)
 
 
-@Task
+@Routine
 def _apply(part: int, parts: int, change: Array, left: Array, weight: Array) -> None:
-    first, last = share(weight.shape[1], part, parts)
+    first, last = chunk_of(weight.shape[1], part, parts)
     for i in range(len(weight)):
         rows, none = weight[i][first:last], weight[i][:0]
         if left.size:

@@ -102,7 +102,7 @@ def run_table(table: Array) -> None:
 
 
 @kernel
-def share(count: int, part: int, parts: int) -> tuple[int, int]:
+def chunk_of(count: int, part: int, parts: int) -> tuple[int, int]:
     """Where a part begins and ends among `count` rows. It begins at a whole tile."""
     tiles = (count + 7) // 8
     return tiles * part // parts * 8, min(tiles * (part + 1) // parts * 8, count)

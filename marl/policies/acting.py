@@ -82,7 +82,7 @@ class Policy:
         for agent, (controller, seat) in movers.items():
             if (net := controller.player.net) and controller.repeating(self._step)[seat, 0]:
                 held = net.head.vector(torch.from_numpy(controller.actions[seat, 0]))
-                found[agent] = held[: net.head.options].numpy()
+                found[agent] = held[: net.head.discrete].numpy()
         return found
 
     def _ask(self, question: Question, movers: Movers) -> dict[Any, Array]:

@@ -30,14 +30,14 @@ class Actor(EncoderPolicy):
         if not torch.compiler.is_exporting():
             return head.greedy(head.gumbel(output, rng), masks)
         # An exported graph has to draw its own noise.
-        logits, values = output[..., : head.options], output[..., head.options :]
+        logits, values = output[..., : head.discrete], output[..., head.discrete :]
         noise = -(-torch.rand_like(logits).clamp(min=TINY).log()).log()
         return head.greedy(torch.cat([logits + noise, values], -1), masks)
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         if self.spec.greedy:
             return super().probabilities(inputs)
-        return self.head.expected(self.forward(inputs), inputs.masks)[..., : self.head.options]
+        return self.head.expected(self.forward(inputs), inputs.masks)[..., : self.head.discrete]
 
 
 class StochasticActor(Actor):

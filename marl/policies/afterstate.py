@@ -8,7 +8,7 @@ from marl._utils.errors import MarlError
 from marl.networks import legacy
 from marl.networks.head import ILLEGAL
 from marl.networks.layers import MLP, Sharing
-from marl.networks.normaliser import Normaliser
+from marl.networks.normaliser import CONSTANT, Normaliser
 from marl.policies.base import PolicyNet, PolicySetup
 from marl.spaces.actions import ActionCodec
 from marl.spaces.inputs import Candidates, Decision, Inputs
@@ -72,14 +72,14 @@ class AfterstateNet(PolicyNet):
 
     def scores(self, inputs: Inputs) -> Tensor:
         features, owners, actions = self._candidates(inputs)
-        scores = features.new_full((inputs.acting.numel(), self.head.options), ILLEGAL)
+        scores = features.new_full((inputs.acting.numel(), self.head.discrete), ILLEGAL)
         scores[owners, actions] = self(features)
         return scores.view(*inputs.acting.shape, -1)
 
     def calibrate(self, inputs: Inputs) -> None:
         self.normaliser.calibrate(self._candidates(inputs).features)
         # Nothing has been learnt about a feature that never varied, so it is ignored.
-        self.normaliser.scale.masked_fill_(self.normaliser.moments[2] == 0, NEGLIGIBLE)
+        self.normaliser.scale.masked_fill_(self.normaliser.scale == CONSTANT, NEGLIGIBLE)
 
     def adapted(self, group: Group) -> PolicyNet:
         """It reads only afterstates, so it can play a game that extends its own, at any table."""

@@ -13,6 +13,7 @@ from marl.networks.encoder import Encoder, EncoderClass
 from marl.networks.head import Head
 from marl.networks.layers import MLP, Sharing
 from marl.networks.legacy import window_memory
+from marl.networks.sets import QUERY, Pointer
 from marl.networks.spec import NetworkSpec
 from marl.networks.team import TeamEncoder
 from marl.policies.randomness import seeded
@@ -98,7 +99,7 @@ class PolicyNet(nn.Module):
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """The probability `[agent, batch, action]` that `decide` plays each discrete action."""
-        return self.head.vector(self.decide(inputs).actions)[..., : self.head.options]
+        return self.head.vector(self.decide(inputs).actions)[..., : self.head.discrete]
 
     def calibrate(self, inputs: Inputs) -> None:
         """Moves the statistics that normalise its input towards those of `inputs`."""
@@ -134,7 +135,10 @@ class EncoderPolicy(PolicyNet):
         self.sharing = sharing = Sharing(group.size, spec.share_weights, spec.network != "set")
         self.encoder = Encoder(sharing, group, spec, setup.encoder)
         self.memory = window_memory(sharing, self.encoder.size, spec)
-        inputs, outputs = self.encoder.size + self.memory.size + self.context_size, self.outputs()
+        picked = [p for p in group.layout if p.first_action is not None and spec.network == "set"]
+        self.pointers: Any = nn.ModuleList(Pointer(sharing.stack, group, part) for part in picked)
+        inputs = self.encoder.size + self.memory.size + self.context_size
+        outputs = self.outputs() + QUERY * len(picked)
         self.mlp = (
             CustomNetworks(setup.network, sharing, inputs, outputs, spec)
             if setup.network
@@ -165,6 +169,8 @@ class EncoderPolicy(PolicyNet):
             output, state = body(x, inputs.state, inputs.acting)
         else:
             output, state = body(x), None
+        for pointer in self.pointers:
+            output = pointer(output, inputs.observations)
         return output, own[..., -gru:] if gru else state
 
     def forward(self, inputs: Inputs, features: Tensor | None = None) -> Tensor:
@@ -175,6 +181,8 @@ class EncoderPolicy(PolicyNet):
 
     def calibrate(self, inputs: Inputs) -> None:
         self.encoder.calibrate(inputs)
+        for pointer in self.pointers:
+            pointer.calibrate(inputs.observations[:, :, -1][inputs.acting])
         for module in self.modules() if self.team else ():
             if isinstance(module, TeamEncoder):
                 module.calibrate(inputs)

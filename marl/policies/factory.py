@@ -12,13 +12,14 @@ from marl._utils.bundle import shipped_policy
 from marl._utils.errors import MarlError, unknown
 from marl.policies.bots import BatchPlayer, FunctionPlayer, ScriptedPlayer
 from marl.policies.controller import GroupController
-from marl.policies.player import NetworkPlayer, Player, RandomPlayer
+from marl.policies.player import ConstantPlayer, NetworkPlayer, Player, RandomPlayer
 from marl.policies.saved import PLAIN, UNTRUSTED, SavedPolicy, weights_of
 from marl.replay.buffer import CPU
 from marl.storage.folder import Folder
 from marl_envs.batch import Array, Batch, Group
 
-Source = str | SavedPolicy  # a player's full name, or a policy in memory
+# A player's full name, a policy in memory, or the level of a constant action.
+Source = str | SavedPolicy | float
 
 
 def full_name(player: object, also: Iterable[str] = ()) -> str:
@@ -79,6 +80,8 @@ class PlayerFactory:
 
     def _find(self, source: Source, group: Group, agent: str) -> tuple[Source, str]:
         """Follows runs to their fixed players. Ends at a bot, or at a policy and a key in it."""
+        if isinstance(source, float):
+            return source, ""
         if isinstance(source, str):
             if source.startswith(UNTRUSTED):
                 raise MarlError(
@@ -99,6 +102,8 @@ class PlayerFactory:
         if isinstance(source, SavedPolicy):
             net = source.net_for(group, self.batch.groups, key)
             return NetworkPlayer(net if device == CPU else net.copy().to(device), rng)
+        if isinstance(source, float):
+            return ConstantPlayer(group, rng, source)
         if source == "random":
             return RandomPlayer(group, rng)
         if source != "scripted":

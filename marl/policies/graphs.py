@@ -31,7 +31,7 @@ class ActingGraph(nn.Module):
     def __init__(self, net: PolicyNet) -> None:
         super().__init__()
         self.net, self.codec = net, ActionCodec(net.group.action_space)
-        codec, self.samples = self.codec, bool(net.head.options and not net.spec.greedy)
+        codec, self.samples = self.codec, bool(net.head.discrete and not net.spec.greedy)
         self.starts = torch.from_numpy(codec.starts)
         boxes = [part.space for part in codec.parts if part.start is None]
         rounded = [box.dtype.kind != "f" for box in boxes for _ in np.ndindex(box.shape or ())]
@@ -116,8 +116,8 @@ def _example(net: PolicyNet) -> dict[str, Tensor]:
 
     each = BATCH, net.group.size
     found = {"observations": observations(net.group, net.history)}
-    if net.head.options:
-        found["masks"] = torch.ones(*each, net.head.options, dtype=torch.bool)
+    if net.head.discrete:
+        found["masks"] = torch.ones(*each, net.head.discrete, dtype=torch.bool)
     if net.spec.window:
         found["depth"] = torch.ones(each, dtype=torch.int64)
     if net.state_size:

@@ -51,7 +51,8 @@ class Lineup:
             held, team = np.eye(len(trained), dtype=bool)[slot], sides[side]
             if not len(held):
                 raise MarlError("there is no seat for a partner: no agent has a teammate")
-        players = np.array([against or player, partner, player, replacement or player], object)
+        scored = player if replacement is None else replacement
+        players = np.array([against or player, partner, player, scored], object)
         choice = np.select([held & trained, held, team], [3, 2, 1], 0)
         return cls([tuple(turn) for turn in players[choice]], held, held & trained, bool(against))
 

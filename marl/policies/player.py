@@ -37,6 +37,23 @@ class RandomPlayer(Player):
         return Decision(self.codec.random(self.rng, inputs.acting.shape, masks))
 
 
+class ConstantPlayer(RandomPlayer):
+    """Always the action at one `level` of each range, from 0 to 1, or a random one if illegal."""
+
+    def __init__(self, group: Group, rng: np.random.Generator, level: float) -> None:
+        super().__init__(group, rng)
+        counts = np.array(self.codec.branches, int)
+        self.picks, self.value = np.minimum(level * counts, counts - 1).astype(int), 2 * level - 1
+
+    def act(self, inputs: Inputs) -> Decision:
+        actions, count = super().act(inputs).actions, len(self.picks)
+        masks, columns = inputs.masks, self.codec.firsts + self.picks
+        legal = True if masks is None else masks[..., columns].cpu().numpy()
+        np.copyto(actions[..., :count], self.picks, where=legal)
+        actions[..., count:] = self.value
+        return Decision(actions)
+
+
 class NetworkPlayer(Player):
     """A policy network, all of whose random numbers follow from `rng`."""
 

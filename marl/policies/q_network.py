@@ -38,14 +38,14 @@ class QNetwork(EncoderPolicy):
 
     def __init__(self, setup: PolicySetup) -> None:
         super().__init__(setup)
-        counts = torch.tensor(self.head.choices)
-        table = torch.tensor(list(product(*map(range, self.head.choices))))
+        counts = torch.tensor(self.head.branches)
+        table = torch.tensor(list(product(*map(range, self.head.branches))))
         self.register_buffer("table", table, persistent=False)
         self.register_buffer("options", table + counts.cumsum(0) - counts, persistent=False)
         self.register_buffer("strides", counts.prod() // counts.cumprod(0), persistent=False)
 
     def outputs(self) -> int:
-        return prod(self.head.choices) + self.spec.dueling
+        return prod(self.head.branches) + self.spec.dueling
 
     def step(self, inputs: Inputs, features: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         output, state = super().step(inputs, features)
@@ -60,14 +60,14 @@ class QNetwork(EncoderPolicy):
 
     def legal(self, inputs: Inputs) -> Tensor | None:
         """Which outputs may be played, if there is a mask."""
-        if inputs.masks is None or len(self.head.choices) == 1:
+        if inputs.masks is None or len(self.head.branches) == 1:
             return inputs.masks
         return inputs.masks[..., self.options].all(-1)
 
     def taken(self, values: Tensor, actions: Tensor) -> Tensor:
         """Of its output `values`, those `[agent, batch]` of the stored `actions`."""
         index = actions.long()
-        if len(self.head.choices) > 1:
+        if len(self.head.branches) > 1:
             index = (index * self.strides).sum(-1, keepdim=True)
         return values.gather(-1, index).squeeze(-1)
 

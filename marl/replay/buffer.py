@@ -58,7 +58,7 @@ class Contents:
         )
         for width, moves in self.afterstates.values():
             total += 4 * (width + 1) * moves * SPARE_MOVES + 12 * len(batch.agents)
-        return ceil(total) + 13 * (len(batch.agents) + len(self.teams)) + 4 * self.extras + 8
+        return ceil(total) + 17 * (len(batch.agents) + len(self.teams)) + 4 * self.extras + 8
 
 
 class Replay:
@@ -101,7 +101,9 @@ class Replay:
             if group.name in contents.afterstates
             for width, moves in [contents.afterstates[group.name]]
         }
-        self.rewards, self.flags = map(torch.from_numpy, (self.links.reward, self.links.flags))
+        self.rewards, self.bonuses, self.flags = map(
+            torch.from_numpy, (self.links.reward, self.links.bonus, self.links.flags)
+        )
         self.written = 0  # batched steps
         self.oldest = 0  # the serial of the oldest rows whose afterstates are all still held
         self.extent = np.zeros(2, np.int64)  # `oldest` and `filled`, for kernels
@@ -225,6 +227,15 @@ class Replay:
             burn_in,
         )
 
+    def reward_bounds(self, slots: slice) -> tuple[float, float, float, float]:
+        """So far: the least and the greatest reward, the soonest termination, the longest life."""
+        least, greatest, soonest, longest = self.links.bounds[0, slots].T.tolist()
+        return min(least), max(greatest), min(soonest), max(longest)
+
+    def closed_rewards(self, slots: slice) -> Array:
+        closed = self.links.following[: self.filled, slots] != links.NONE
+        return np.asarray(self.links.reward[: self.filled, slots][closed])
+
     def earlier(self, rows: Array, steps: Array | int) -> Array:
         """The rows that many `steps` before `rows` in the same worlds, or the oldest held."""
         back = np.minimum(steps, self.links.serial[rows] - self.oldest)
@@ -244,6 +255,7 @@ class Replay:
         """Forgets the open actions of worlds that have failed, or could not be restored."""
         for rows in self.links.open, self.links.latest, self.links.final:
             rows[worlds] = links.NONE
+        self.links.age[worlds] = 0
 
     def state_dict(self) -> dict[str, Any]:
         filled = max(self.filled, self.worlds)

@@ -12,8 +12,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl.ops.tiles import prefetch
+from marl.replay.rewards import GAMMA, SHRINK, counted_as
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel, uniform
 
@@ -23,26 +24,35 @@ DUE = 2  # it acted, or would have but for a time limit
 TERMINAL = 4  # its action on this row was its last, with nothing to bootstrap from
 USED = 8  # an on-policy learner has had that action in a rollout
 HOLDING = 16  # it moved, by repeating its last decision
+LEAST, GREATEST, SOONEST, LONGEST = range(4)
 
 
 class Links(NamedTuple):
     serial: Array  # [row]: when it was written, which tells a live link from an overwritten one
     flags: Array  # [row, slot]
     reward: Array  # [row, slot]: summed from the action to its close
+    bonus: Array  # [row, slot]: what a learner has added to that, in its own units
     following: Array  # [row, slot]: the row that closed the action
     previous: Array  # [row, slot]: the agent's latest earlier decision in this episode
     open: Array  # [world, slot]: the row of the action that is gathering rewards
     latest: Array  # [world, slot]: the row of the latest decision
     final: Array  # [world, slot]: the row of a dead agent's last action, which late rewards join
     paid_late: Array  # [1, slot]: whether that has ever happened
+    age: Array  # [world]: the steps of its episode so far
+    bounds: Array  # [1, slot, 4]: the least and greatest reward; the soonest end, the longest life
 
     @classmethod
     def empty(cls, rows: int, worlds: int, slots: int) -> Self:
-        flags, reward = np.zeros((rows, slots), np.uint8), np.zeros((rows, slots), np.float32)
-        following, previous = np.zeros((2, rows, slots), np.int32)
-        opened, latest, final = np.full((3, worlds, slots), NONE, np.int32)
-        serial, paid_late = np.zeros(rows, np.int64), np.zeros((1, slots), bool)
-        return cls(serial, flags, reward, following, previous, opened, latest, final, paid_late)
+        return cls(
+            np.zeros(rows, np.int64),
+            np.zeros((rows, slots), np.uint8),
+            *np.zeros((2, rows, slots), np.float32),
+            *np.zeros((2, rows, slots), np.int32),
+            *np.full((3, worlds, slots), NONE, np.int32),
+            np.zeros((1, slots), bool),
+            np.zeros(worlds, np.int64),
+            np.tile([0, 0, np.inf, 0], (1, slots, 1)),
+        )  # type: ignore[call-arg]
 
 
 @kernel
@@ -86,10 +96,11 @@ def write(
                     links.following[opened, slot] = row
                     links.flags[opened, slot] |= TERMINAL * terminated[here]
                     closed[here] = opened
+                    _widen(links, slot, links.reward[opened, slot], world, terminated[here])
             if latest == row:
                 latest = NONE
             links.flags[row, slot] = ACTED * deciding[here] + DUE * due
-            links.reward[row, slot] = 0
+            links.reward[row, slot] = links.bonus[row, slot] = 0
             links.following[row, slot] = NONE
             links.previous[row, slot] = latest
             if deciding[here]:
@@ -98,7 +109,17 @@ def write(
                 opened, latest = NONE, NONE
             links.open[here], links.latest[here] = opened, latest
             links.final[here] = NONE if deciding[here] or done[world] else final
+        links.age[world] = 0 if done[world] else links.age[world] + 1
     return closed
+
+
+@kernel
+def _widen(links: Links, slot: int, reward: float, world: int, terminated: bool) -> None:
+    bounds, age = links.bounds, links.age[world]
+    bounds[0, slot, LEAST] = min(bounds[0, slot, LEAST], reward)
+    bounds[0, slot, GREATEST] = max(bounds[0, slot, GREATEST], reward)
+    bounds[0, slot, SOONEST] = min(bounds[0, slot, SOONEST], age if terminated else np.inf)
+    bounds[0, slot, LONGEST] = max(bounds[0, slot, LONGEST], age)
 
 
 @kernel
@@ -112,12 +133,18 @@ def closed_actions(links: Links, row: int, first: int, count: int, oldest: int) 
 
 
 @kernel
+def earned(links: Links, row: int, slot: int, numbers: Array) -> float:
+    """What an action is worth to its learner, whose `Rewards` has these `numbers`."""
+    return counted_as(links.reward[row, slot], numbers) + float(links.bonus[row, slot])
+
+
+@kernel
 def _gap(links: Links, row: int, later: int) -> int:
     """How far round the ring `later` lies from `row`."""
     return later - row if later >= row else later - row + len(links.serial)
 
 
-@Task
+@Routine
 def follow(
     part: int,
     parts: int,
@@ -125,7 +152,7 @@ def follow(
     rows: Array,
     first: int,
     steps: int,
-    terms: Array,
+    numbers: Array,
     stream: Array,
     drawn: Array,
     nexts: Array,
@@ -135,13 +162,16 @@ def follow(
 
     `found` `[3, agent, batch]` gets each agent's weight, n-step return and discount to that row.
     """
-    gamma, scale, shift, count, counted = terms[0], terms[1], terms[2], found.shape[1], 0
+    gamma, count, counted = numbers[GAMMA], found.shape[1], 0
+    # A longer return would blame an action for the huge penalties of later, exploring ones.
+    steps = steps if numbers[SHRINK] == 1 else 1
     found[:] = 0
     for row in rows:  # most links lead to the same world's next row
         for later in range(row, row + steps * len(links.open), len(links.open)):
             prefetch(links.following, later)
             prefetch(links.flags, later)
             prefetch(links.reward, later)
+            prefetch(links.bonus, later)
     for index, row in enumerate(rows):
         skip, slot = (
             int(uniform(stream, 0) * closed_actions(links, row, first, count, 0)),
@@ -165,7 +195,7 @@ def follow(
                 after = links.following[at, first + seat]
                 if after == NONE or _gap(links, row, after) > _gap(links, row, end):
                     break
-                total += discount * (links.reward[at, first + seat] * scale + shift)
+                total += discount * earned(links, at, first + seat, numbers)
                 last = links.flags[at, first + seat] & TERMINAL
                 at, discount = after, 0.0 if last else discount * gamma
                 if last or at == end:
@@ -178,7 +208,7 @@ def follow(
             weights[index] /= counted
 
 
-@Task
+@Routine
 def recall(
     part: int, parts: int, links: Links, rows: Array, first: int, found: Array, depth: Array
 ) -> None:
@@ -194,7 +224,7 @@ def recall(
                 found[seat, index, time] = at
 
 
-@Task
+@Routine
 def flagged(part: int, parts: int, flags: Array, rows: Array, flag: int, found: Array) -> None:
     for index, row in enumerate(rows):
         for slot in range(flags.shape[1]):

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,18 +13,11 @@ from marl._utils.errors import MarlError
 from marl.ops.rowwise import gather
 from marl.replay import links
 from marl.replay.buffer import Replay
+from marl.replay.rewards import GAMMA, Rewards
 from marl.spaces.inputs import Candidates, Inputs
 from marl_envs.batch import Array, Group
 
 ABSENT: Any = None
-
-
-class Rewards(NamedTuple):
-    """A decision counts for `reward * scale + shift`, discounted by `gamma`."""
-
-    gamma: float
-    scale: float = 1.0
-    shift: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -90,13 +83,14 @@ class Minibatch:
     def discounts(self) -> Tensor:
         """The discount on the value of `next_inputs`, which is 0 after termination."""
         ended = self.replay.flagged(self.rows, links.TERMINAL)[:, self.slots].T
-        return (self.terms.gamma * ~ended).to(self.replay.device)
+        return (~ended * self.terms.numbers[GAMMA].float()).to(self.replay.device)
 
     @property
     def rewards(self) -> Tensor:
         """What `actions` earned up to the next decision, scaled and shifted for learning."""
-        earned = gather(self.replay.rewards, self.rows[None])[self.slots].to(self.replay.device)
-        return earned * self.terms.scale + self.terms.shift
+        replay, rows = self.replay, self.rows[None]
+        earned = self.terms(gather(replay.rewards, rows)) + gather(replay.bonuses, rows)
+        return earned[self.slots].to(replay.device)
 
     def info(self, key: str) -> Tensor:
         """A value of the agents' `info`, summed over the same steps as `rewards`."""
@@ -138,15 +132,10 @@ class Minibatch:
         return self._state(self.next_rows)
 
     def store_rewards(self, rewards: Tensor) -> None:
-        """Puts `rewards` in the place of those that count, in the replay."""
-        counted, earned = (
-            self.counted.cpu(),
-            (rewards.detach() - self.terms.shift) / self.terms.scale,
-        )
-        seats, places = counted.nonzero(as_tuple=True)
-        self.replay.rewards[self.rows[places], self.slots.start + seats] = earned.float().cpu()[
-            counted
-        ]
+        """Makes `rewards` count in the place of the environment's, which the replay keeps too."""
+        seats, places = self.counted.cpu().nonzero(as_tuple=True)
+        added = (rewards.detach() - self.rewards).float().cpu()[seats, places]
+        self.replay.bonuses[self.rows[places], self.slots.start + seats] += added
 
     def of(self, other: Any) -> Self:
         """The same steps, as another group's policy saw them."""

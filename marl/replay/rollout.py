@@ -8,8 +8,9 @@ from torch import Tensor
 
 from marl.replay import links
 from marl.replay.buffer import Replay
-from marl.replay.links import NONE, TERMINAL, USED, Links
-from marl.replay.minibatch import Minibatch, Reader, Rewards, by_next_row
+from marl.replay.links import NONE, TERMINAL, USED, Links, earned
+from marl.replay.minibatch import Minibatch, Reader, by_next_row
+from marl.replay.rewards import GAMMA, Rewards
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
@@ -38,7 +39,12 @@ class Rollout:
         return Minibatch.whole(self.replay, self.reader, self.slots, terms, *parts)
 
     def estimate(
-        self, value: Callable[[Minibatch], Tensor], parts: int, terms: Rewards, lam: float
+        self,
+        value: Callable[[Minibatch], Tensor],
+        parts: int,
+        terms: Rewards,
+        lam: float,
+        negamax: bool = False,
     ) -> None:
         """Fills in `advantages` and `returns`, asking for the values in that many `parts`."""
         values, self._terms = np.zeros_like(self.returns), terms
@@ -47,9 +53,8 @@ class Rollout:
         for index, real in self._divided(self.rows, parts, None):
             batch = self._minibatch(index, self.rows[index], self.counted[:, index], present)
             values[:, index[:real]] = value(batch).cpu().numpy()[:, :real]
-        self.advantages = gae(
-            self.replay.links, self.rows, self.slots.start, self.counted, values, *terms, lam
-        )
+        steps = self.replay.links, self.rows, self.slots.start, self.counted
+        self.advantages = gae(*steps, values, terms.numbers.numpy(), lam, negamax)
         self.returns = self.advantages + values
 
     def minibatches(self, parts: int, rng: np.random.Generator) -> Iterator[Minibatch]:
@@ -126,21 +131,38 @@ def gae(
     first: int,
     counted: Array,
     values: Array,
-    gamma: float,
-    scale: float,
-    shift: float,
+    numbers: Array,
     lam: float,
+    negamax: bool,
 ) -> Array:
-    """Generalised advantage estimation (Schulman et al., 2016), backwards along the links."""
-    place, advantages = np.empty(len(links.serial), np.int64), np.zeros_like(values)
+    """Generalised advantage estimation (Schulman et al., 2016), backwards along the links.
+
+    With `negamax`, a move that earns nothing is worth minus what the reply to it is worth.
+    """
+    place, advantages = np.full(len(links.serial), NONE), np.zeros_like(values)
     for index in range(len(rows) - 1, -1, -1):
         row = rows[index]
         place[row] = index
         for agent in range(len(values)):
-            if counted[agent, index]:
-                delta = links.reward[row, first + agent] * scale + shift - values[agent, index]
-                if not links.flags[row, first + agent] & TERMINAL:
-                    after = place[links.following[row, first + agent]]
-                    delta += gamma * (values[agent, after] + lam * advantages[agent, after])
-                advantages[agent, index] = delta
+            if not counted[agent, index]:
+                continue
+            slot, opponent = first + agent, len(values) - 1 - agent
+            reward, discount = earned(links, row, slot, numbers), numbers[GAMMA]
+            mover, after = agent, links.following[row, slot]
+            reply = (row + len(links.open)) % len(place)
+            if (
+                negamax
+                and reply != after
+                and place[reply] != NONE
+                and counted[opponent, place[reply]]
+            ):
+                ends = links.flags[reply, first + opponent] & TERMINAL
+                if not reward or (
+                    ends and reward == -earned(links, reply, first + opponent, numbers)
+                ):
+                    reward, discount, mover, after = 0.0, -np.sqrt(discount), opponent, reply
+            advantages[agent, index] = reward - values[agent, index]
+            if mover != agent or not links.flags[row, slot] & TERMINAL:
+                later = values[mover, place[after]] + lam * advantages[mover, place[after]]
+                advantages[agent, index] += discount * later
     return advantages

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.ops.calls import Task, on_host, unrecordable
+from marl.ops.calls import Routine, on_host, unrecordable
 from marl.ops.tiles import prefetch
 from marl.replay import links
 from marl.replay.buffer import SEQUENCES, Replay
 from marl.replay.links import Links, closed_actions
-from marl.replay.minibatch import Minibatch, Reader, Rewards
+from marl.replay.minibatch import Minibatch, Reader
+from marl.replay.rewards import Rewards
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel, uniform
 
@@ -53,7 +54,7 @@ class Sampler:
             importance = None if importance is None else importance[which]
         drawn, next_rows = torch.empty_like(rows), torch.empty_like(rows)
         found = torch.empty(3, self.seats[1], len(rows), dtype=torch.float32)
-        reads = replay.links, rows, self.seats[0], steps, np.array(terms, float)
+        reads = replay.links, rows, self.seats[0], steps, terms.numbers
         links.follow(reads, (self._stream, drawn, next_rows, found))
         if importance is not None:
             found[0] *= importance
@@ -147,7 +148,7 @@ class PrioritySampler(Sampler):
         return importance
 
 
-@Task
+@Routine
 def _draw_uniform(
     part: int,
     parts: int,

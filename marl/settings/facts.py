@@ -21,6 +21,7 @@ class Facts:
     agents: int
     one_team: bool  # of several agents, who move at once
     opposed: bool  # some agents' rewards move against each other
+    zero_sum: bool  # of two agents
     perfect_information: bool  # a game of turns, with no chance and no hidden move
     episode_steps: float | None  # in random play; None if no episode ended
     time_limited: bool  # a time limit ended all of those episodes
@@ -29,7 +30,6 @@ class Facts:
     images: bool
     worlds: int = 1
     group_size: int = 1
-    reward_size: float = 1.0  # the root mean square of the rewards that are not zero
     vector_size: int = 0  # values in one observation, without its images
     entities: bool = False
     discrete_actions: int = 0  # summed over the branches of an action
@@ -44,6 +44,15 @@ class Facts:
         """A contest of discrete moves, in turns or in a few rounds."""
         brief = (self.episode_steps or inf) <= SHORT_GAME
         return self.opposed and not self.continuous_actions and (self.turn_based or brief)
+
+    @property
+    def time_limit(self) -> float:
+        """The steps of an episode, if agents move at once and a time limit ends it. Otherwise 0."""
+        return (self.episode_steps or 0) if self.time_limited and not self.turn_based else 0
+
+    def discount(self, horizons: float, low: float, high: float) -> float:
+        """The γ with which that many horizons fill the time limit, kept in a range."""
+        return round(min(max(1 - horizons / self.time_limit, low), high), 3)
 
     def expected_steps(self, on_policy: bool) -> float:
         """The budget, or a guess at the steps that its seconds allow."""

@@ -1,7 +1,7 @@
 """The settings that learners have in common, with the rules that choose them."""
 
-from math import log10
-from typing import Annotated, Any, ClassVar, Literal
+from math import inf
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -32,6 +32,8 @@ class LearnerSettings(Settings):
 
     gamma: float = setting(0.99, ge=0, le=1)
     """Discount for each of the agent's own decisions."""
+    first_gamma: float | None = setting(None, gt=0, lt=1)
+    """If set, the discount grows from this to `gamma` over most of the budget."""
     hidden: Widths = setting((64, 64), min_length=1, max_length=16)
     """Widths of the hidden layers."""
     layer_norm: bool = False
@@ -44,8 +46,8 @@ class LearnerSettings(Settings):
     """Decoupled weight decay, as in AdamW."""
     grad_clip: float | None = setting(None, gt=0)
     """Largest norm of a network's gradient."""
-    reward_scale: float = setting(1.0, gt=0)
-    """Multiplies rewards for learning. Reported returns are unscaled."""
+    reward_scale: float | None = setting(None, gt=0)
+    """Multiplies rewards for learning, in place of the units that are fitted to them."""
     reward_shift: float = 0.0
     """Added to each decision's scaled reward."""
     team_reward: bool = False
@@ -53,26 +55,24 @@ class LearnerSettings(Settings):
     init_from: str | None = None
     """A run whose best policy is the starting point."""
 
-    HORIZONS_PER_EPISODE: ClassVar[float] = 2.5  # where rewards are sparse
+    @property
+    def short_horizon(self) -> bool:
+        return (self.first_gamma or self.gamma) < SHORT_HORIZON
 
     @rule("gamma")
     def horizon(self, facts: Facts) -> Values:
-        """A part of the time limit, and a smaller part where rewards are dense."""
-        episode = facts.episode_steps
-        if episode and facts.turn_based:
-            return {"gamma": 0.95} if episode <= SHORT_GAME else {}
-        if not (episode and facts.time_limited):  # good play may last far longer than random play
-            return {}
-        if facts.dense:
-            return {"gamma": round(min(max(1 - 6 / episode, 0.75), 0.98), 3)}
-        return {"gamma": round(min(max(1 - self.HORIZONS_PER_EPISODE / episode, 0.9), 0.99), 3)}
+        """It covers the time limit. Without one, good play may last far longer than random play."""
+        if facts.turn_based:
+            return {"gamma": 0.95} if (facts.episode_steps or inf) <= SHORT_GAME else {}
+        return {"gamma": facts.discount(1, 0.95, 0.99)} if facts.time_limit else {}
 
-    @rule("reward_scale")
-    def reward_units(self, facts: Facts) -> Values:
-        """A power of ten brings very small or very large rewards near to 1."""
-        # A crowd's reward is often a sum, of which each agent's part is as small as ever.
-        usual = 0.03 <= facts.reward_size <= 3 * (facts.group_size if facts.crowd else 1)
-        return {} if usual else {"reward_scale": 10.0 ** -round(log10(facts.reward_size))}
+    @rule("first_gamma")
+    def growing_horizon(self, facts: Facts) -> Values:
+        """Rewards that come soon are learnt much faster with a short horizon."""
+        if not facts.time_limit or "gamma" in self.model_fields_set:
+            return {}
+        first = facts.discount(6, 0.75, 0.98) if facts.dense else facts.discount(2.5, 0.9, 0.99)
+        return {"first_gamma": first} if first < self.gamma == facts.discount(1, 0.95, 0.99) else {}
 
 
 class NetworkSettings(LearnerSettings):
@@ -114,7 +114,7 @@ class ReplaySettings(LearnerSettings):
     """Off-policy learners"""
 
     n_step: int = setting(3, ge=1, le=256)
-    """Decisions summed before bootstrapping."""
+    """Decisions summed before bootstrapping. It is 1 while huge penalties are being shrunk."""
     batch_size: int = setting(128, ge=1, le=65_536)
     """Joint steps in one update."""
     update_every: float = setting(8, ge=0.01)
@@ -136,16 +136,16 @@ class ReplaySettings(LearnerSettings):
         wide = facts.vector_size > MANY_INPUTS or facts.discrete_actions > MANY_ACTIONS
         if wide and facts.turn_based:
             return {"hidden": [128, 128]}
-        if facts.crowd or not (wide or facts.dense or self.gamma < SHORT_HORIZON):
+        if facts.crowd or not (wide or facts.dense or self.short_horizon):
             return {}
-        return {"hidden": [96, 96, 96] if self.gamma < SHORT_HORIZON else [96, 96]}
+        return {"hidden": [96, 96, 96] if self.short_horizon else [96, 96]}
 
     @rule("lr")
     def step_size(self, facts: Facts) -> Values:
         """Images need small steps. Values with a short horizon settle soon, and bear large ones."""
         if facts.images:
             return {"lr": line(5e-4, 5e-5)}
-        return {"lr": line(6e-3, 5e-5)} if self.gamma < SHORT_HORIZON else {}
+        return {"lr": line(6e-3, 5e-5)} if self.short_horizon else {}
 
     @rule("batch_size", "update_every")
     def update_cost(self, facts: Facts) -> Values:
@@ -155,7 +155,7 @@ class ReplaySettings(LearnerSettings):
         fitting = BATCH_VALUES / facts.joint_size / getattr(self, "frame_stack", 1)
         size = power_of_two(fitting, 4, 32 if facts.images else 128 // fewer)
         if facts.steps:
-            updates, least = (1200, 4) if facts.images else (3000, 1)
+            updates, least = (1200, 4) if facts.images else (3000 if facts.batched else 15_000, 1)
             every = min(max(facts.steps // updates, least), 64 if facts.batched else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
             balanced = power_of_two(2e-3 / facts.seconds_per_step, 2, 8)
@@ -163,12 +163,21 @@ class ReplaySettings(LearnerSettings):
         longer = 2 if getattr(self, "rnn", None) else 1  # the steps of a sequence are much alike
         return {"batch_size": size * longer, "update_every": every * longer}
 
+    @rule("weight_decay", "layer_norm", "n_step")
+    def reuse(self, facts: Facts) -> Values:
+        """A network that learns from each step many times overfits, unless it is held in check."""
+        if facts.batched or not facts.dense or facts.images:
+            return {"weight_decay": 0.1} if self.short_horizon else {}
+        return {"n_step": 1} | (
+            {"weight_decay": 0.3} if self.short_horizon else {"layer_norm": True}
+        )
+
     @rule("tau")
     def target_lag(self, facts: Facts) -> Values:
         """A target that seldom moves is a copy. Values with a short horizon need little lag."""
         if self.target_every > 1:
             return {"tau": 1.0}
-        return {"tau": 0.1} if self.gamma < SHORT_HORIZON else {}
+        return {"tau": 0.1} if self.short_horizon else {}
 
     @rule("n_step", "epsilon")
     def turns(self, facts: Facts) -> Values:
@@ -192,15 +201,30 @@ class OnPolicySettings(NetworkSettings):
     """Updates in each pass."""
     gae_lambda: float = setting(0.9, ge=0, le=1)
     """The λ of generalised advantage estimation."""
+    negamax: bool = False
+    """Value a move by the opponent's reply. It needs a zero-sum game of two who see everything."""
     greedy: bool = False
     """After training, play the likeliest discrete actions in place of sampling them."""
 
-    HORIZONS_PER_EPISODE = 0.5
+    @rule("gamma")
+    def sparse_horizon(self, facts: Facts) -> Values:
+        """Twice the time limit: λ-returns bear a long horizon."""
+        return (
+            {"gamma": facts.discount(0.5, 0.95, 0.99)}
+            if facts.time_limit and not facts.dense
+            else {}
+        )
 
     @rule("lr")
     def step_size(self, facts: Facts) -> Values:
         """Images need smaller steps than vectors do."""
         return {"lr": line(1e-3 if facts.images else 3e-3, 1e-4)}
+
+    @rule("negamax")
+    def zero_sum(self, facts: Facts) -> Values:
+        """What one player gains, the other loses, so each one's values serve the other too."""
+        suits = facts.zero_sum and facts.perfect_information and facts.group_size == 2
+        return {"negamax": True} if suits else {}
 
     @rule("rollout_length", "epochs")
     def budget(self, facts: Facts) -> Values:
@@ -229,6 +253,6 @@ class CentralisedSettings(Settings):
     @rule("critic")
     def sum_of_parts(self: Any, facts: Facts) -> Values:
         """A value is near to a sum of parts in a crowd, among entities, or if rewards come soon."""
-        prompt = isinstance(self, ReplaySettings) and self.gamma < SHORT_HORIZON and facts.dense
+        prompt = isinstance(self, ReplaySettings) and self.short_horizon and facts.dense
         suits = facts.crowd or self.network == "set" or (prompt and facts.group_size > 2)
         return {"critic": "factored"} if suits else {}

@@ -7,15 +7,14 @@ from marl.storage.archive import replacing
 from marl.storage.folder import Row
 
 TOTALS = ("steps", "seconds", "episodes", "updates", "env_changes")
-UNPLOTTED = (*TOTALS, "score", "eval_episodes", "horizon", "random")
+UNPLOTTED = (*TOTALS, "score", "eval_episodes", "horizon", "random", "unused_action", "value_error")
 TITLES = {"return": "return in evaluation", "mean_return": "mean return over the trained agents"}
-MOST_PANELS, MOST_NAMED = 24, 8
+MOST_PANELS, MOST_NAMED = 28, 8
 
 
 def draw_curves(rows: list[Row], path: Path, title: str) -> None:
     from matplotlib.figure import Figure  # not pyplot, whose state belongs to the user
 
-    # A column `kind/name` is the line `name` on the panel `kind`; each of the stats has its own.
     panels: dict[str, dict[str, str]] = {}
     # In self-play the mean is earned against oneself, and in a zero-sum game it is always 0.
     hidden = (*UNPLOTTED, "mean_return") if "rating" in rows[-1] else UNPLOTTED
@@ -24,8 +23,8 @@ def draw_curves(rows: list[Row], path: Path, title: str) -> None:
     for column in dict.fromkeys(name for row in rows for name in row):
         kind, _, name = column.partition("/")
         if kind not in hidden:
-            panel = name if kind == "stats" else TITLES.get(kind, kind)
-            panels.setdefault(panel, {})[name] = column
+            panel, line = _place(kind, name)
+            panels.setdefault(panel, {})[line] = column
     shown = list(panels.items())[:MOST_PANELS]
     across = 4 if len(shown) > 9 else 3
     down = ceil(len(shown) / across) or 1
@@ -55,3 +54,17 @@ def draw_curves(rows: list[Row], path: Path, title: str) -> None:
                 text.set_parse_math(False)
     with replacing(path, derived=True) as partial:
         figure.savefig(partial, format="png")
+
+
+def _place(kind: str, name: str) -> tuple[str, str]:
+    """The panel and the line of a column `kind/name`. Each of the stats has its own panel."""
+    if kind == "stats":
+        return name, "mean"
+    if kind == "agent_stats":
+        stat, _, agent = name.partition("/")
+        return stat, agent
+    if kind.removeprefix("action_").lstrip("-").isdigit():
+        return f"actions of {name}", kind.removeprefix("action_")
+    if kind in ("mean_q", "real_return"):
+        return f"values of {name}", kind.replace("_", " ")
+    return TITLES.get(kind, kind), name

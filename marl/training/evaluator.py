@@ -19,6 +19,7 @@ FRESH_EPISODES, BASELINE_EPISODES = 1000, 30  # for the last score and for rando
 FRESH_FRACTION = 0.05  # of the budget, after which the last score begins no more episodes
 LEAST_STEPS = 2000  # that either may take, unless the whole run is shorter
 EVALUATION_FRACTION = 0.12  # of a budget of seconds, for all the evaluations together
+MOST_LEVELS = 9  # of constant actions that are tried
 MATCHES = 4  # that a snapshot of self-play plays, in as long as one evaluation takes
 
 
@@ -48,7 +49,17 @@ class Evaluator:
     def evaluate(self, snapshot: SavedPolicy) -> dict[str, Any]:
         played = self._play(snapshot, self.run.opponent, **self._limits())
         self._latest_steps = played.steps
-        return played.means()
+        agent_stats = {
+            name: {
+                agent: float(column[counted].mean())
+                for agent, column, scored in zip(
+                    played.agents, values.T, played.scored.T, strict=True
+                )
+                if (counted := scored & np.isfinite(column)).any()
+            }
+            for name, values in played.stats.items()
+        }
+        return played.means() | {"agent_stats": agent_stats}
 
     def match(self, snapshot: SavedPolicy, opponent: Source) -> Episodes:
         """One of the short contests that show the progress of self-play."""
@@ -61,13 +72,25 @@ class Evaluator:
         limits["allowance"] = limits["allowance"] or self._least_steps()
         return self._play(self.loop.snapshot(), self.run.opponent, "random", **limits).summary()
 
+    def constant_score(self, snapshot: SavedPolicy, against: str | None) -> dict[str, Any]:
+        """What the best of a few constant actions gets in those seats, on new episodes."""
+        codecs = [self.loop.replay.action_codec[name] for name in self.loop.trained]
+        count = min(max(max(c.branches, default=0) or MOST_LEVELS for c in codecs), MOST_LEVELS)
+        limits = self._limits(1 / count)
+
+        def score(level: float) -> float:
+            return float(self._play(snapshot, against, level, **limits).own_returns.mean())
+
+        best = max(np.linspace(0, 1, count).tolist(), key=score)
+        return self.fresh_score(snapshot, against, best)
+
     def fresh_score(
-        self, snapshot: SavedPolicy, against: str | None, replacement: str | None = None
+        self, snapshot: SavedPolicy, against: str | None, replacement: Source | None = None
     ) -> dict[str, Any]:
         """On episodes that no evaluation has seen."""
         steps = max(int(self.loop.steps * FRESH_FRACTION), self._latest_steps, self._least_steps())
         seconds = self.config.seconds and self.config.seconds * FRESH_FRACTION
-        scores = 3 if self.self_play else 1  # that the verdict asks for
+        scores = 4 if self.self_play else 2  # that the verdict asks for
         limits: dict[str, Any] = {"allowance": steps, "seconds": seconds and seconds / scores}
         episodes = max(self.run.eval_episodes, FRESH_EPISODES)
         played = self._play(snapshot, against, replacement, episodes, "fresh", True, **limits)
@@ -90,7 +113,7 @@ class Evaluator:
         self,
         snapshot: SavedPolicy,
         against: Source | None,
-        replacement: str | None = None,
+        replacement: Source | None = None,
         episodes: int = 1,
         purpose: str = "evaluation",
         distinct: bool = False,

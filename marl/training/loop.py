@@ -1,9 +1,11 @@
 """The one loop: act, store, step, learn. It names no algorithm and no environment."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,7 @@ class Loop:
     def advance(self, progress: float) -> None:
         """One step in every world, and the updates that it has earned."""
         step, clock, league = self.batch.now, self.clock, self.league
-        clock.progress = progress
+        clock.progress, begun = progress, perf_counter()
         if league:
             league.begin(step, clock.steps)
         with self._users_code():
@@ -47,10 +49,16 @@ class Loop:
             clock.steps_before = clock.steps
             clock.steps += int(np.count_nonzero(step.acting.any(1)))
 
+            acted = perf_counter()
             self.batch.send(moves.real)  # workers step while the learners update
+            sent = perf_counter()
             for learner in self.learners.values():
                 learner.train()
+        learning = perf_counter() - sent
         step = self.episode_stats.add(self.batch.recv())
+        self.seconds["acting"] += acted - begun
+        self.seconds["learning"] += learning
+        self.seconds["environment"] += perf_counter() - acted - learning
 
         if step.done.any():
             returns, ended = self.episode_stats.returns, step.done & ~step.failed
@@ -81,7 +89,7 @@ class Loop:
         self.episode_stats = EpisodeStats(batch, run.max_episode_steps)
         batch.keep_info(list(plan.contents.info))
         self.episode_stats.add(batch.reset(seed_for("training", config.seed)))
-        self.episodes = 0
+        self.episodes, self.seconds = 0, defaultdict[str, float](float)
         self.return_sum = np.zeros(len(batch.agents))  # over all finished episodes
 
     @property

@@ -17,7 +17,7 @@ def introduction(session: Session, why: bool) -> str:
     algo = config.algo
     who = ", ".join(f"{g}={name}" for g, name in algo.items()) if isinstance(algo, dict) else algo
     budget = f"{config.steps:,} steps" if config.steps else f"{config.seconds:g} s"
-    chosen = assignments(plan.chosen)
+    chosen = assignments({key: value for key, value in plan.chosen.items() if value})
     lines = [wrapped(f"Chosen for you: {chosen}", PLAIN_WIDTH)] if chosen else []
     lines = _reasons(plan) if why else lines
     env = session.request.name if user_code.is_live(config.env) else config.env

@@ -12,7 +12,7 @@ from marl.policies.factory import PlayerFactory
 from marl.policies.saved import SavedPolicy
 from marl.storage.archive import DamagedError
 from marl.storage.folder import Folder, Row
-from marl.training import strength
+from marl.training import diagnostics, strength
 from marl.training.curves import draw_curves
 from marl.training.evaluator import Evaluator
 from marl.training.loop import Loop
@@ -159,9 +159,7 @@ class Recorder:
             agents = zip(loop.batch.agents, means.tolist(), strict=True)
             row |= {f"training_return/{agent}": mean for agent, mean in agents}
         self.counted = self._counts()
-        for group, learner in loop.learners.items():
-            row |= {f"{name}/{group}": value for name, value in learner.metrics().items()}
-        return row
+        return row | diagnostics.measure(loop)
 
     def _write_board(self, folder: Folder, row: Row) -> None:
         if self._board is None:
@@ -180,6 +178,9 @@ def _columns(result: dict[str, Any]) -> Row:
     row["eval_episodes"] = result["episodes"]
     row |= {key: result[key] for key in IF_ANY if result[key]}
     row |= {f"return/{agent}": value for agent, value in result["returns"].items()}
+    for name, by_agent in result["agent_stats"].items():
+        if len(set(by_agent.values())) > 1:
+            row |= {f"agent_stats/{name}/{agent}": value for agent, value in by_agent.items()}
     return row | {f"stats/{name}": value for name, value in result["stats"].items()}
 
 

@@ -1,17 +1,17 @@
-"""The last word on a run: a fresh score, beside random play's, and advice if it is no better."""
+"""The last word on a run: a fresh score, beside trivial players', and advice if it is no better."""
 
 from collections.abc import Mapping
 from math import hypot, inf
 from typing import Any
 
 from marl.policies.saved import SavedPolicy
-from marl.storage.folder import Row
+from marl.training.diagnostics import symptoms
 from marl.training.display import describe, figure, horizon
 from marl.training.recorder import Recorder
 
 Result = Mapping[str, Any]
 MEASURES = {"mean_return": "return", "win_rate": "win rate"}
-FEW_UPDATES = 2000
+MOST_SYMPTOMS = 2
 
 
 def brief_score(recorder: Recorder) -> str:
@@ -31,19 +31,21 @@ def brief_score(recorder: Recorder) -> str:
 
 def verdict(recorder: Recorder, snapshot: SavedPolicy) -> str:
     """The evaluations that picked `snapshot` flatter it, so it plays new episodes."""
-    evaluator = recorder.evaluator
-    ours, chance = evaluator.fresh_score(snapshot, recorder.run.opponent), recorder.baseline
+    evaluator, opponent = recorder.evaluator, recorder.run.opponent
+    ours, chance = evaluator.fresh_score(snapshot, opponent), recorder.baseline
     lines = [describe(ours, with_mean=not evaluator.self_play)]
     if evaluator.self_play:  # a return earned against oneself says little
         ours = evaluator.fresh_score(snapshot, "random")
         chance = evaluator.fresh_score(snapshot, "random", replacement="random")
         lines.append(f"Against random: {summary(ours)}")
-    lines.append(f"Random play gets: {summary(chance)}")
-    leads = [lead(ours, chance, key) for key in MEASURES if key in ours]
-    if max(leads) <= 1:
-        how = "not clearly" if max(leads) > 0 else "no"
-        lines.append(f"This policy is {how} better than random play. What to try:")
-        lines += [f"  - {tip}" for tip in advice(recorder, recorder.rows[-1], ours)]
+    constant = evaluator.constant_score(snapshot, "random" if evaluator.self_play else opponent)
+    baselines = {"random play": chance, "the best constant action": constant}
+    lines += [f"{name.capitalize()} gets: {summary(found)}" for name, found in baselines.items()]
+    for name, theirs in baselines.items():
+        if (best := max(lead(ours, theirs, key) for key in MEASURES if key in ours)) <= 1:
+            how = "not clearly" if best > 0 else "no"
+            lines.append(f"This policy is {how} better than {name}. What to try:")
+            return "\n".join(lines + [f"  - {tip}" for tip in advice(recorder, ours)])
     return "\n".join(lines)
 
 
@@ -62,29 +64,23 @@ def lead(ours: Result, theirs: Result, key: str) -> float:
     return float(gap / margin) if margin else gap * inf
 
 
-def advice(recorder: Recorder, row: Row, result: Result) -> list[str]:
-    tips, plan = [], recorder.loop.plan
-    if row["updates"] < FEW_UPDATES:
-        tips.append(f"It made only {row['updates']:,} updates: give it more --steps or --seconds.")
-    elif "rating" in row:
-        tips.append(
+def advice(recorder: Recorder, result: Result) -> list[str]:
+    """The gravest symptoms that are present, or else where to look."""
+    row, span, tips = recorder.rows[-1], result["intervals"]["mean_return"], []
+    if recorder.run.competitive and not recorder.loop.batch.teams_declared:
+        tips.append("It assumed that the agents compete. If not, --set competitive=false.")
+    found = list(symptoms(row))
+    if span and span[0] == span[1] == recorder.baseline["mean_return"]:
+        found.insert(
+            1,
+            "Every episode had the same return as random play. If the reward is rare, also reward progress, "
+            "or begin with an easier version of the task.",
+        )
+    if "rating" in row:
+        look = (
             "Look at the rating in curves.png. If it is still rising, train for longer. If it "
             "rises and falls, play past snapshots too: --set pool_size=20."
         )
     else:
-        tips.append("Look at curves.png. If the return is still rising, train for longer.")
-    span = result["intervals"]["mean_return"]
-    if span and span[0] == span[1]:
-        tips.append(
-            "Every episode had the same return. If the reward is rare, also reward progress, "
-            "or begin with an easier version of the task."
-        )
-    if plan.run.competitive and not recorder.loop.batch.teams_declared:
-        tips.append(
-            "It assumed that the agents compete. If they cooperate, --set competitive=false."
-        )
-    return [
-        *tips,
-        "If an agent needs what it saw earlier, give it memory: --set frame_stack=4.",
-        "`marl check` tests the environment, and `marl tune` searches for settings.",
-    ]
+        look = "Look at curves.png. If the return is still rising, train for longer."
+    return [*tips, *found[:MOST_SYMPTOMS], look]

@@ -51,14 +51,11 @@ class Battle(Game[BattleArguments]):
         }
 
     def layout(self, group: Group) -> Layout:
-        def units(name: str, count: int) -> Part:
-            position = sight.X, sight.Y
-            return Part(
-                name=name, count=count, size=sight.OTHER_SIZE, position=position, mask=sight.LIFE
-            )
-
-        others = units("teammates", group.size - 1), units("opponents", self.count - group.size)
-        return *others, Part(size=sight.OWN_SIZE)
+        unit = Part(count=0, size=sight.OTHER_SIZE, position=(sight.X, sight.Y), mask=sight.LIFE)
+        teammates = {"name": "teammates", "count": group.size - 1}
+        opponents = {"name": "opponents", "count": self.count - group.size, "first_action": ATTACK}
+        lists = (unit.model_copy(update=each) for each in (teammates, opponents))
+        return *lists, Part(size=sight.OWN_SIZE)
 
     def begin(self, worlds: Array) -> None:
         units = self.arrays["units"]

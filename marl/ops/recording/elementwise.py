@@ -12,8 +12,8 @@ from numba import types
 from numba.np.numpy_support import carray
 from torch import Tensor
 
-from marl.ops.calls import Task
-from marl.ops.threads import parts_for, share
+from marl.ops.calls import Routine
+from marl.ops.threads import chunk_of, parts_for
 from marl.ops.tiles import copy_bytes, instruction
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
@@ -120,10 +120,10 @@ def _operand(x: Tensor) -> list[int]:
     return [x.data_ptr(), KINDS[x.dtype], *(number for axis in axes for number in axis)]
 
 
-@Task
+@Routine
 def elementwise(part: int, parts: int, code: int, agents: int, size: int, operands: Array) -> None:
     """Operands that are not plain runs of floats are gathered into such, a chunk at a time."""
-    (first, last), scratch = share(size, part, parts), np.empty((4, CHUNK), np.float32)
+    (first, last), scratch = chunk_of(size, part, parts), np.empty((4, CHUNK), np.float32)
     for agent in range(agents):
         for start in range(agent * size + first, agent * size + last, CHUNK):
             count = min(CHUNK, agent * size + last - start)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.ops.calls import Task
+from marl.ops.calls import Routine
 from marl_envs.batch import Array
 
 ARGMAX, GATHER, SCATTER, SCATTER_ADD = range(4)
@@ -36,7 +36,7 @@ def lowered(op: Any, args: Any, kwargs: Any, result: Any) -> list[tuple[Any, ...
     return [(_choose, (code, *shaped), (), 1, tensors)]
 
 
-@Task
+@Routine
 def _choose(
     part: int, parts: int, code: int, source: Array, table: Array, index: Array, values: Array
 ) -> None:

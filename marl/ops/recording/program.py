@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
-from marl.ops.calls import Task, as_table
+from marl.ops.calls import Routine, as_table
 from marl.ops.recording import elementwise, indexing
 from marl.ops.recording.tape import Buffer, Call, View, buffers, copy_all, leaves, mapped
 from marl.ops.threads import run_table
@@ -81,7 +81,7 @@ class Program:
     def _steps(self, call: Call) -> list[Any]:
         """Entries of a table, which are lists, or else functions."""
         target, arguments = call.target, self._tensors(call.arguments)
-        if isinstance(target, Task):
+        if isinstance(target, Routine):
             return [target.entry(*arguments)]
         if not isinstance(target, OpOverload):
             step = partial(target, *arguments[0], *arguments[1])
@@ -90,7 +90,7 @@ class Program:
             return [step]
         if found := indexing.lowered(target, *arguments) or elementwise.lowered(target, *arguments):
             self._kept.append(found)
-            return [task.entry(*call) for task, *call, _ in found]
+            return [routine.entry(*call) for routine, *call, _ in found]
         return [_torch_step(target, *arguments)]
 
 

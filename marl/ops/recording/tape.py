@@ -12,7 +12,7 @@ from torch import Tensor, UntypedStorage
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from marl.ops.calls import Arguments, Task, listener
+from marl.ops.calls import Arguments, Routine, listener
 from marl.ops.recording.live import Live
 from marl.ops.recording.watch import Watch
 
@@ -42,7 +42,7 @@ class View:
 
 @dataclass
 class Call:
-    """A torch operation with its arguments and result, or a task or a host function with theirs."""
+    """A torch operation, a routine or a host function, with its arguments and its result."""
 
     target: Any
     arguments: Any
@@ -95,11 +95,13 @@ class Tape(TorchDispatchMode):
     def views(self, tree: Any) -> Any:
         return mapped(self._view, tree)
 
-    def run_task(self, task: Task, reads: Arguments, writes: Arguments, parts: int) -> None:
+    def run_routine(
+        self, routine: Routine, reads: Arguments, writes: Arguments, parts: int
+    ) -> None:
         with self.paused():
             self._keep(writes)
-            self._note(task, (reads, writes, parts), writes)
-            task(reads, writes, parts)
+            self._note(routine, (reads, writes, parts), writes)
+            routine(reads, writes, parts)
 
     def on_host(self, function: Any, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         with self.paused():

@@ -47,7 +47,8 @@ IMPURE |= {"load", "loadtxt", "fromfile", "save", "savez", "savetxt"}
 REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "attrgetter", "__dict__"}
 ESCAPES = {"numpy", "tolist", "__dlpack__", "__array__"}
 OURS = ("marl.",)  # whose code is never replaced, and names each attribute that it reads
-TRUSTED = ("marl.ops.", "marl.replay.")  # which call `unrecordable` where that applies
+# Ours call `unrecordable` where that applies. Torch's only builds an operation at its first use.
+TRUSTED = ("marl.ops.", "marl.replay.", "torch._ops")
 CONSTANTS: tuple[type, ...] = (NoneType, Number, str, bytes, slice, range, Enum, EllipsisType)
 CONSTANTS += (GetSetDescriptorType, type(inspect.Attribute.name))  # `__dict__`; a tuple's field
 CONSTANTS += (

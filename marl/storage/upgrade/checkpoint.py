@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 Tree = dict[str, Any]
 
 
@@ -11,6 +13,7 @@ def upgrade_snapshot(tree: Tree, number: int) -> None:
         group.setdefault("layout", [])
         if "blueprint" in group:
             group["spec"] = group.pop("blueprint")
+    _modules(tree)
 
 
 def upgrade_checkpoint(tree: Tree, number: int) -> None:
@@ -19,9 +22,25 @@ def upgrade_checkpoint(tree: Tree, number: int) -> None:
     tree["env_changes"] = 0
     tree.pop("baseline", None)
     _pool_to_league(tree["loop"])
+    _modules(tree["loop"]["parts"])
     arrays = (tree["loop"]["worlds"] or {}).get("arrays", {})
     if "talks" in arrays:
         arrays["bargaining"] = 0  # Settlers remembered no earlier offers
+
+
+def _modules(tree: Tree) -> None:
+    """A critic's context has a new name, and a normaliser keeps its extreme values apart."""
+    for key, value in list(tree.items()):
+        if isinstance(value, dict):
+            _modules(value)
+        elif "around" in key.split("."):
+            tree[key.replace("around.", "context.")] = tree.pop(key)
+        elif key.endswith("moments") and np.ndim(value) == 2:
+            count, mean, squares = np.asarray(value)
+            extremes = np.tile(np.array([-np.inf, 0, -np.inf])[:, None], (2, 1, len(mean)))
+            reach = 2 * np.sqrt(squares.clip(0) / count.clip(1))  # stands in for their range
+            extremes[:, 2] = np.where(count > 0, [reach - mean, reach + mean], -np.inf)
+            tree[key.removesuffix("moments") + "extremes"] = extremes
 
 
 def _from_format_1(tree: Tree) -> None:
