@@ -39,6 +39,7 @@ nav:
       - docs/extending.md
   - Experiments:
       - docs/studies.md
+      - docs/symptoms.md
       - docs/tuning.md
       - docs/experiments.md
       - results/README.md

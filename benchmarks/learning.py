@@ -18,6 +18,7 @@ import numpy as np
 from speed_parts.results import cpu_model
 
 import marl
+from marl._utils import bundle
 from marl.evaluation.arena import Arena
 from marl.evaluation.loaded import LoadedRun
 from marl.policies.lineup import Lineup
@@ -28,11 +29,8 @@ RESULTS = Path(__file__).parents[1] / "results"
 FOLDER = RESULTS / "runs" / "learning"
 SEED = 12345  # of the scoring episodes, which no run has seen
 COOPERATIVE = {"size": 8, "agents": 2, "food": 2, "coop": True}
-OUTSIDE = {  # seconds, and the algorithms that are tried
-    "connect_four": (60, ("dqn", "ppo")),
-    "multiwalker": (120, ("matd3", "mappo")),
-    "pistonball": (120, ("dqn", "ppo")),
-}
+BATTLES = {"2s3z": 40, "3s5z": 60, "smacv2_5_units": 150, "5m_vs_6m": 300}  # seconds
+KITCHENS = {"cramped_room": 30, "coord_ring": 60, "counter_circuit": 90}
 
 # The arguments of `marl.train`. A run that is not listed is the scenario of that name.
 RUNS: dict[str, dict[str, Any]] = {
@@ -54,11 +52,11 @@ RUNS: dict[str, dict[str, Any]] = {
     "foraging": {"target": "foraging", "env_args": COOPERATIVE},
     "spread-300": {"target": "spread", "seconds": 300},
     "crypto-maddpg": {"target": "crypto", "algo": "maddpg"},
-    "adversary-maddpg": {"target": "adversary", "algo": "maddpg"},
+    "connect_four": {"target": "connect_four", "steps": 1_500_000},
     **{
-        f"{name}-{algo}": {"target": name, "algo": algo, "seconds": seconds}
-        for name, (seconds, algos) in OUTSIDE.items()
-        for algo in algos
+        f"{name}-{value}": {"target": name, "env_args": {key: value}, "seconds": seconds}
+        for name, key, budgets in [("battle", "map", BATTLES), ("kitchen", "layout", KITCHENS)]
+        for value, seconds in budgets.items()
     },
     **{
         f"settlers-{algo}": {
@@ -131,10 +129,7 @@ PAGES = {
     "warehouse": [Row("MAPPO", "warehouse", episodes=200), *baselines("warehouse", episodes=200)],
     "speaker_listener": [Row("MADDPG", "speaker_listener"), *baselines("speaker_listener")],
     "tag": contest("tag", "predators", "adversary"),
-    "adversary": [
-        *contest("adversary", "agents", "agent"),
-        Row("MADDPG agents, against the bot", "adversary-maddpg", {"adversary": "scripted"}),
-    ],
+    "adversary": contest("adversary", "agents", "agent"),
     "push": contest("push", "agent", "agent"),
     "crypto": [
         *contest("crypto", "Alice and Bob", "alice", "bob"),
@@ -164,23 +159,9 @@ PAGES = {
         ]
         for rivals, against in [("bots", "scripted"), ("random players", "random")]
     ],
-    "connect_four": [
-        Row(
-            f"{algo.upper()}, against random play",
-            f"connect_four-{algo}",
-            {},
-            "random",
-            episodes=500,
-        )
-        for algo in OUTSIDE["connect_four"][1]
-    ],
-    **{
-        name: [
-            *(Row(algo.upper(), f"{name}-{algo}", episodes=20) for algo in OUTSIDE[name][1]),
-            Row("Random", f"{name}-{OUTSIDE[name][1][0]}", {"*": "random"}, episodes=20),
-        ]
-        for name in ("multiwalker", "pistonball")
-    },
+    "connect_four": [Row("PPO, against random play", "connect_four", {}, "random", episodes=500)],
+    "battle": [Row(f"`{name}`", f"battle-{name}", episodes=1000) for name in BATTLES],
+    "kitchen": [Row(f"`{name}`", f"kitchen-{name}", episodes=50) for name in KITCHENS],
     **{
         name: [Row(f"Seed {seed}", f"{name}-{seed}", episodes=200) for seed in range(3)]
         for name in ("pendulum", "cartpole")
@@ -233,8 +214,10 @@ def ship(page: str) -> None:
     """Bundles the policy that the page's first row scored, if that row trained one."""
     row = PAGES[page][0]
     folder = Folder(FOLDER / row.run)
-    if row.plays_its_run and folder.read_config().env == f"marl/{page}-v0":
-        shutil.copy(folder.weights("best"), RESULTS / "policies" / f"{page}-v0.safetensors")
+    env = folder.read_config().env
+    # The kitchen's cook comes from coplay.py.
+    if row.plays_its_run and page != "kitchen" and env in (f"marl/{page}-v0", *bundle.OUTSIDE):
+        shutil.copy(folder.weights("best"), bundle.policy_file(env))
 
 
 def main() -> None:

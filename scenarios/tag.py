@@ -6,7 +6,7 @@ scenario = Scenario(
     env="marl/tag-v0",
     algo="maddpg",
     seconds=120,
-    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.6},
+    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.4},
 )
 
 if __name__ == "__main__":

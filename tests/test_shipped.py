@@ -24,17 +24,18 @@ TRIALS = {
     "foraging": (500, "collected", 0.03),
     "warehouse": (32, "deliveries", 3),
     "settlers": (300, "win_rate", 0.09),
-    "kitchen": (32, "soups", 1.5),
+    "kitchen": (32, "mean_return", 15),
+    "connect_four": (100, "win_rate", 0.05),
     "battle": (300, "won", 0.08),
 }
-SHIPPED = [env for env in CATALOG if bundle.shipped_policy(env)]
+SHIPPED = [*CATALOG, *bundle.OUTSIDE]
 
 
 @pytest.mark.parametrize("env", SHIPPED)
 def test_the_published_figure(env):
-    name = env.removeprefix("marl/").removesuffix("-v0")
+    name = env.partition("/")[2].rpartition("-")[0]
     episodes, figure, tolerance = TRIALS[name]
-    against = "scripted" if figure == "win_rate" else None
+    against = {"settlers": "scripted", "connect_four": "random"}.get(name)
     result = marl.evaluate(bundle.shipped_policy(env), episodes, against)
     found = result | result["stats"]
     if figure.startswith("return/"):
@@ -42,7 +43,9 @@ def test_the_published_figure(env):
             v for agent, v in result["returns"].items() if f"return/{agent}".startswith(figure)
         ]
         found[figure] = sum(returns) / len(returns)
-    published = json.loads((SCORES / f"{name}.json").read_text())[0]["figures"][figure]
+    page, row = ("coplay", 1) if name == "kitchen" else (name, 0)
+    published = json.loads((SCORES / f"{page}.json").read_text())[row]["figures"]
+    published = published["With itself" if name == "kitchen" else figure]
     assert found[figure] == pytest.approx(published, abs=tolerance)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import toys
 from marl.networks.normaliser import Normaliser
-from marl.replay.rewards import GAMMA, Rewards, huge_penalties
+from marl.replay.rewards import GAMMA, SHRINK, Rewards, huge_penalties
 
 factors, seeds = st.sampled_from([1e-12, 1e-3, 1, 1e6]), st.integers(0, 99)
 
@@ -72,6 +72,13 @@ def test_a_huge_penalty_shrinks_but_is_never_worth_the_risk(times, size):
 @pytest.mark.parametrize("rewards", [[-0.5, -0.01, 0.01, 1.5], [-1, 0, 1], [-1, 0], [0, 1, 1e6]])
 def test_ordinary_rewards_are_not_shrunk(rewards):
     assert huge_penalties(np.repeat(rewards, 50).astype(float), horizon=10)[1] == 1
+
+
+def test_a_penalty_does_not_become_huge_when_lesser_ones_are_avoided():
+    units = Rewards(0.9)
+    for rewards in [0, -0.001, -3, -10], [0, -0.001, -10]:
+        units.fit(np.repeat(rewards, 50), 10, False, 0.0)
+        assert units.numbers[SHRINK] == 1
 
 
 class Odd(toys.Quiz):

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 from marl_envs.catalog import CATALOG
 
+OUTSIDE = ("classic/connect_four-v3",)  # other libraries' environments that have a policy
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries them inside the package; a clone has them beside it.
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
@@ -14,13 +15,18 @@ def scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_ROOT / "scenarios").glob("*.py"))}
 
 
+def policy_file(env_id: str) -> Path:
+    """Where the policy of a registered environment is, if it has one."""
+    stem = env_id.removeprefix("marl/").replace("/", "-")
+    return _ROOT / "results" / "policies" / f"{stem}.safetensors"
+
+
 def shipped_policy(name: str) -> Path | None:
-    """The file for `marl/NAME-v0`, or for one of its levels, such as `marl/NAME-v0:hard`."""
+    """The file for an environment's id, or for a level, such as `marl/settlers-v0:hard`."""
     env_id, _, level = name.partition(":")
-    if env_id not in CATALOG or (level and level not in levels(env_id)):
+    if env_id not in (*CATALOG, *OUTSIDE) or (level and level not in levels(env_id)):
         return None
-    stem = _ROOT / "results" / "policies" / env_id.removeprefix("marl/")
-    paths = Path(f"{stem}-{level}.safetensors"), Path(f"{stem}.safetensors")  # the usual level's
+    paths = policy_file(f"{env_id}-{level}"), policy_file(env_id)  # the usual level has no suffix
     return next(filter(Path.is_file, paths), None)
 
 

@@ -166,11 +166,12 @@ class ReplaySettings(LearnerSettings):
     @rule("weight_decay", "layer_norm", "n_step")
     def reuse(self, facts: Facts) -> Values:
         """A network that learns from each step many times overfits, unless it is held in check."""
-        if facts.batched or not facts.dense or facts.images:
+        if not facts.dense or facts.images:  # a rare reward's weak gradient would lose to decay
+            return {}
+        if facts.batched:
             return {"weight_decay": 0.1} if self.short_horizon else {}
-        return {"n_step": 1} | (
-            {"weight_decay": 0.3} if self.short_horizon else {"layer_norm": True}
-        )
+        check = {"weight_decay": 0.3} if self.short_horizon else {"layer_norm": True}
+        return {"n_step": 1} | check
 
     @rule("tau")
     def target_lag(self, facts: Facts) -> Values:

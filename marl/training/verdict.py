@@ -73,8 +73,8 @@ def advice(recorder: Recorder, result: Result) -> list[str]:
     if span and span[0] == span[1] == recorder.baseline["mean_return"]:
         found.insert(
             1,
-            "Every episode had the same return as random play. If the reward is rare, also reward progress, "
-            "or begin with an easier version of the task.",
+            "Every episode had the same return as random play. If the reward is rare, "
+            "also reward progress, or begin with an easier version of the task.",
         )
     if "rating" in row:
         look = (
