@@ -28,7 +28,7 @@ class Rewards:
 
     def __init__(self, gamma: float, scale: float = 1.0, shift: float = 0.0) -> None:
         self.numbers = torch.tensor([gamma, scale, shift, 0, 1], dtype=torch.float64, device="cpu")
-        self.seen = np.empty(0)  # some of the different rewards so far, from the least to the greatest
+        self.seen = np.empty(0)  # some of the different rewards so far, in order
 
     def __call__(self, rewards: Tensor) -> Tensor:
         _, scale, shift, floor, shrink = self.numbers.unbind()
