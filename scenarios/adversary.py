@@ -7,7 +7,7 @@ scenario = Scenario(
     env="marl/adversary-v0",
     algo="mappo",
     seconds=90,
-    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.9, "magnet": 0.1},
+    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.6, "greedy": True},
 )
 
 if __name__ == "__main__":

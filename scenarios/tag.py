@@ -6,7 +6,8 @@ scenario = Scenario(
     env="marl/tag-v0",
     algo="maddpg",
     seconds=120,
-    settings={"gamma": 0.9, "league": ["scripted"], "pool_share": 0.4},
+    # Touches become rare as the prey learns, so their reward is kept large.
+    settings={"gamma": 0.9, "reward_scale": 1, "league": ["scripted"], "pool_share": 0.8},
 )
 
 if __name__ == "__main__":

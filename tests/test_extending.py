@@ -124,7 +124,7 @@ class Leaky(Network):
     ids=["homemade", "reinforce"],
 )
 def test_resuming_is_exact(tmp_path, algo, settings):
-    settings |= {"lr": 0.01, "target": "marl/spread-v0"} | (
+    settings |= {"lr": 0.01, "gamma": 0.9, "target": "marl/spread-v0"} | (
         {"epsilon": 0.1} if algo is Homemade else {}
     )
     torch.manual_seed(1)

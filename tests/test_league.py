@@ -93,7 +93,7 @@ def test_a_snapshot_that_has_left_finishes_its_episodes():
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_evaluations_steer_nothing_and_resuming_is_exact(tmp_path, algo):
     settings = {"pool_size": 2, "league": ["scripted", "marl/push-v0"], "pool_share": 0.75}
-    settings |= {"lr": 0.01, "rnn": "gru", "window": 4, "burn_in": 1}
+    settings |= {"lr": 0.01, "gamma": 0.9, "rnn": "gru", "window": 4, "burn_in": 1}
     settings |= {"rollout_length": 8, "entropy": 0.01} if algo == "ppo" else {"epsilon": 0.2}
     options = {"target": "marl/push-v0", "algo": algo, "env_args": {"max_cycles": 7}} | settings
     whole = train(tmp_path / "whole", steps=240, **options)

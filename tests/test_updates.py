@@ -127,7 +127,7 @@ def test_maddpg_is_the_papers_update_done_one_agent_at_a_time(algo):
 
     def q(critic, i, observations, actions):
         # Each other agent has one more input, which is 1 while it is present: that is a bias.
-        blocks = critic.around.weight[i].chunk(3)
+        blocks = critic.context.weight[i].chunk(3)
         weight = [critic.mlp.weight[i] if j == i else blocks[j][:-1] for j in range(3)]
         bias = critic.mlp.bias[i] + sum(blocks[j][-1] for j in range(3) if j != i)
         joint = torch.cat([x for pair in zip(observations, actions, strict=True) for x in pair], 1)

@@ -82,5 +82,5 @@ def advice(recorder: Recorder, result: Result) -> list[str]:
             "rises and falls, play past snapshots too: --set pool_size=20."
         )
     else:
-        look = "Look at curves.png. If the return is still rising, train for longer."
+        look = "Look at curves.png. If the score is still rising, train for longer."
     return [*tips, *found[:MOST_SYMPTOMS], look]
