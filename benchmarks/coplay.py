@@ -37,7 +37,8 @@ def measure(layout: str) -> list[dict[str, Any]]:
     alone = {seed: trained(layout, "self", seed, steps) for seed in (0, *PARTNERS, *STRANGERS)}
     # Early snapshots stand for clumsy partners.
     league = [str(path) for s in PARTNERS for path in sorted(alone[s].glob("snapshots/*"))]
-    cook = trained(layout, "coplay", 0, LONGER * steps, league=league, pool_share=0.9)
+    settings = {"league": league, "pool_share": 0.85, "init_from": str(alone[0])}
+    cook = trained(layout, "coplay", 0, LONGER * steps, **settings)
     if layout == "cramped_room":
         shutil.copy(Folder(cook).weights("last"), RESULTS / "policies" / "kitchen-v0.safetensors")
 

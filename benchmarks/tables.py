@@ -16,7 +16,6 @@ from speed_parts.results import markdown
 from study_tables import study_rows
 
 from marl.cli.app import described_settings
-from marl_envs.catalog import CATALOG
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
@@ -47,10 +46,7 @@ def heading(figure: str) -> str:
 
 def scores(page: str, *shown: str) -> str:
     """With the figures named in `shown`, or else all of them."""
-    path = RESULTS / "scores" / f"{page}.json"
-    if not path.exists() and f"marl/{page}-v0" in CATALOG:
-        return "No scores have been measured yet.\n"
-    rows = json.loads(path.read_text())
+    rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
     counts = {row["episodes"] for row in rows}
     text = table(
         [
@@ -118,17 +114,6 @@ def settings() -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def families() -> str:
-    names = {"algo": "Algorithm", "steps": "Steps", "peak_gb": "Peak GB", "error": "Fails with"}
-    rows = json.loads((RESULTS / "families.json").read_text()).items()
-    return table(
-        [
-            {"Command": f"`marl train {env}`"} | {n: row[k] for k, n in names.items() if k in row}
-            for env, row in rows
-        ]
-    )
-
-
 def kernels() -> str:
     rates = json.loads((RESULTS / "kernels.json").read_text())
     return table(
@@ -144,18 +129,11 @@ def speed(part: str) -> str:
     return text.strip().partition("\n")[2].strip() + "\n"  # without its heading
 
 
-def example(name: str) -> str:
-    source = (ROOT / "scenarios" / "examples" / f"{name}.py").read_text(encoding="utf-8")
-    return f"```python\n{source}```\n"
-
-
 MAKERS = {
     "api": entry,
-    "example": example,
     "settings": settings,
     "scores": scores,
     "bots": bots,
-    "families": families,
     "kernels": kernels,
     "speed": speed,
     "study": lambda *words: table(study_rows(*words)),

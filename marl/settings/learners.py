@@ -12,6 +12,7 @@ from marl.settings.schedules import Chance, Schedule, line
 SHORT_HORIZON = 0.92  # a gamma below this looks only a few steps ahead
 MANY_INPUTS, MANY_ACTIONS = 12, 8
 PRIORITY_EXPONENT = 0.6
+FEW_STEPS = 500_000
 
 
 def _listed(given: Any) -> Any:
@@ -165,13 +166,14 @@ class ReplaySettings(LearnerSettings):
 
     @rule("weight_decay", "layer_norm", "n_step")
     def reuse(self, facts: Facts) -> Values:
-        """A network that learns from each step many times overfits, unless it is held in check."""
+        """A network that learns many times from few steps overfits, unless it is held in check."""
         if not facts.dense or facts.images:  # a rare reward's weak gradient would lose to decay
             return {}
-        if facts.batched:
-            return {"weight_decay": 0.1} if self.short_horizon else {}
-        check = {"weight_decay": 0.3} if self.short_horizon else {"layer_norm": True}
-        return {"n_step": 1} | check
+        decays = self.short_horizon and facts.expected_steps(on_policy=False) < FEW_STEPS
+        decay = {"weight_decay": 0.1 if facts.batched else 0.3} if decays else {}
+        return (
+            decay if facts.batched else decay | {"n_step": 1, "layer_norm": not self.short_horizon}
+        )
 
     @rule("tau")
     def target_lag(self, facts: Facts) -> Values:
