@@ -182,8 +182,9 @@ def test_short_help_and_the_version(marl):
 
 
 def test_a_missing_extra_gets_its_command(marl, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pymunk", None)
-    assert "pip install '.[butterfly]'" in marl("train pistonball", code=2)
+    monkeypatch.setitem(sys.modules, "supersuit", None)
+    Path("wrapped.py").write_text("def make():\n    import supersuit\n")
+    assert "pip install '.[supersuit]'" in marl("train wrapped.py:make", code=2)
 
 
 @pytest.mark.parametrize("damage", [b"", b"\x08" + bytes(7) + b"not json"])

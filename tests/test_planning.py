@@ -384,3 +384,9 @@ def test_a_game_is_played_with_a_mixed_strategy_unless_all_is_seen(hidden, pure)
 def test_images_are_stacked_unless_the_network_remembers(settings, frames):
     found = plan("marl/flappy-v0", None, {"pixels": True}, **settings)
     assert [s.frame_stack for s in found.learners.values()] == [frames]
+
+
+def test_negamax_is_chosen_for_a_zero_sum_game_of_turns_and_refused_elsewhere():
+    assert plan("classic/tictactoe-v3", "ppo").learners["player"].negamax
+    with pytest.raises(marl.MarlError, match="negamax needs"):
+        plan("marl/spread-v0", "ppo", negamax=True)

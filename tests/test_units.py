@@ -118,3 +118,14 @@ def test_the_discount_grows_also_in_a_recorded_update():
         learner.metrics()
         learner.learn()
         assert learner.metrics()["mean_q"] == pytest.approx(1 / (1 - 0.75), abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("edited", "numbers"), [({}, [0.5, 1e-6]), ({"reward_scale": 3}, [0.5, 3])]
+)
+def test_fitted_units_are_restored_and_edited_settings_hold(edited, numbers):
+    with toys.looping(Odd, "dqn", {"paid": 1e6}, 100, gamma=0.9) as loop:
+        saved = loop.learners["agent"].state_dict()
+    with toys.looping(Odd, "dqn", {"paid": 1e6}, gamma=0.5, **edited) as loop:
+        loop.learners["agent"].load_state_dict(saved)
+    assert loop.learners["agent"].rewards.numbers[:2].tolist() == numbers

@@ -60,6 +60,11 @@ def check_consistent(run: RunSettings, load: Load) -> None:
         raise MarlError(f"practice_steps={run.practice_steps} leaves no steps for learning")
     if 0 < run.practice_steps <= run.warmup_steps:
         raise MarlError(f"practice_steps={run.practice_steps} would end within warmup_steps")
+    two_who_alternate = (
+        load.facts.zero_sum and load.facts.turn_based and len(load.batch.groups) == 1
+    )
+    if any(getattr(s, "negamax", False) for s in load.learners) and not two_who_alternate:
+        raise MarlError("negamax needs a zero-sum game in which two agents of one group take turns")
     if run.tensorboard and not find_spec("tensorboard"):
         raise missing_extra("tensorboard=true", "tensorboard")
 

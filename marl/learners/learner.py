@@ -107,7 +107,7 @@ class Learner(ABC):
         self.worlds, self.state_size = self.replay.worlds, self.replay.contents.state
         self.slots = self.replay.slots_of([policy.group for policy in self.policies.values()])
         s = self.settings
-        self.rewards = Rewards(s.first_gamma or s.gamma, s.reward_scale or 1.0, s.reward_shift)
+        self.rewards = Rewards(s.gamma, s.reward_scale or 1.0, s.reward_shift)
         recurrent = any(policy.state_size for policy in self.policies.values())
         self.window: int = self.settings.window if recurrent else 1
         self._optimizers: list[Optimizer] = []
@@ -117,9 +117,7 @@ class Learner(ABC):
             policy: self.recorded(partial(self.__explore, policy))
             for policy in self.policies.values()
         }
-        self._unsaved = {*vars(self), "_unsaved"} - {"policies"}
-        if not s.reward_scale:
-            self._unsaved.remove("rewards")
+        self._unsaved = {*vars(self), "_unsaved"} - {"policies", "rewards"}
         self.fitted_to = ""  # what was known of the rewards when their units were last fitted
         self.rng, self.updates = setup.rng, 0
         self.warmup_progress = 0.0  # the fraction of the budget that the warm-up took
@@ -170,7 +168,8 @@ class Learner(ABC):
         least, greatest, soonest_end, longest_life = replay.reward_bounds(self.slots)
         same_length = soonest_end >= longest_life
         # An exponent changes whenever its number has doubled.
-        known = str([same_length, *(frexp(x)[1] for x in (least, greatest, replay.written))])
+        exponents = [frexp(x)[1] for x in (least, greatest, replay.written)]
+        known = str([same_length, s.reward_shift, *exponents])
         if known != self.fitted_to and len(rewards := replay.closed_rewards(self.slots)):
             horizon = longest_life / max(longest_life * (1 - s.gamma), 1)
             self.rewards.fit(rewards, horizon, same_length, s.reward_shift)
@@ -305,7 +304,12 @@ class Learner(ABC):
         return save_attributes(self, self._unsaved)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_attributes(self, state)
+        s = self.settings  # which the user may have edited since, and which then hold
+        load_attributes(
+            self, {k: x for k, x in state.items() if k != "rewards" or not s.reward_scale}
+        )
+        if not s.first_gamma:
+            self.rewards.numbers[GAMMA] = s.gamma
 
 
 class Explorer(Player):
