@@ -35,8 +35,8 @@ def train(target, out, steps=80, algo=None, env_args=None, **settings):
         ("mpe/simple_speaker_listener_v4", "maddpg", ["speaker_0", "listener_0"]),
         ("mpe2.simple_push_v3:env", "dqn", ["adversary_0", "agent_0"]),
         ("classic/tictactoe", "dqn", ["player_1", "player_2"]),
-        ("Pendulum-v1", "td3", ["agent_0"]),
-        (f"{TOYS}:Salary", "maddpg", ["agent_0", "agent_1"]),
+        ("Pendulum-v1", "sac", ["agent_0"]),
+        (f"{TOYS}:Salary", "masac", ["agent_0", "agent_1"]),
     ],
 )
 def test_targets(tmp_path, target, algo, agents):

@@ -76,7 +76,7 @@ def test_ordinary_rewards_are_not_shrunk(rewards):
 
 def test_a_penalty_does_not_become_huge_when_lesser_ones_are_avoided():
     units = Rewards(0.9)
-    for rewards in [0, -0.001, -3, -10], [0, -0.001, -10]:
+    for rewards in [*np.linspace(0, -3, 50), -10], [0, -0.01, -10]:
         units.fit(np.repeat(rewards, 50), 10, False, 0.0)
         assert units.numbers[SHRINK] == 1
 

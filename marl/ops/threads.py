@@ -62,7 +62,7 @@ class Helpers:
                 working = _serve(self.board, PARTS_AT_A_TIME)
             seconds = time.perf_counter() - start
             # Without a core each, the threads would only take time from one another.
-            crowded = (time.process_time() - used) / seconds < len(self._spinning) + 0.7
+            crowded = time.process_time() - used < (len(self._spinning) + 0.7) * seconds
             if not working:
                 self.board[SPLIT] = 0
                 self.wanted.clear()

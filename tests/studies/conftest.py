@@ -1,5 +1,7 @@
 """Starting a process and drawing take longer than a tiny run, so a test must ask for them."""
 
+from contextlib import contextmanager
+
 import pytest
 
 import marl
@@ -11,12 +13,19 @@ from studies.helpers import MARKUP, SPREAD, TINY, InThisProcess, exit_code, make
 DRAW, CLIP_FRAMES = plots._plot, findings.CLIP_FRAMES
 
 
-@pytest.fixture(scope="package", autouse=True)
+@contextmanager
 def quickly():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("marl.studies.compare.Workers", InThisProcess)
         patch.setattr("marl.training.recorder.draw_curves", lambda *_: None)
         patch.setattr(findings, "CLIP_FRAMES", 2)
+        yield patch
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_module():
+    """With a wider scope, the patches would last into other folders' tests."""
+    with quickly():
         yield
 
 
@@ -46,10 +55,10 @@ def real_workers(monkeypatch, pool):
 
 
 @pytest.fixture(scope="package")
-def spread(tmp_path_factory, quickly):
+def spread(tmp_path_factory):
     """Two methods and three seeds, from the command line, with a whole report."""
     out = tmp_path_factory.mktemp("spread")
-    with pytest.MonkeyPatch.context() as patch:
+    with quickly() as patch:
         patch.setattr(findings, "CLIP_FRAMES", CLIP_FRAMES)
         assert exit_code(*SPREAD, "--out", out) == 0
     return read_study(out)
@@ -61,11 +70,11 @@ def bid(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def bidding(tmp_path_factory, bid, pool, quickly):
+def bidding(tmp_path_factory, bid, pool):
     """A competitive study of a user's game, by a real worker. One method has learnt to bid high."""
     methods = {"keen": {"settings": {"lr": 0.03}}, MARKUP: {"settings": {"lr": 1e-9}}}
     methods = {name: method | {"algo": "dqn"} for name, method in methods.items()}
     grid = {"seeds": 2, "steps": 400, "settings": TINY, "episodes": 60}
-    with pytest.MonkeyPatch.context() as patch:
+    with quickly() as patch:
         patch.setattr("marl.studies.compare.Workers", lambda _: pool)
         return marl.compare(bid, methods=methods, out=tmp_path_factory.mktemp("bidding"), **grid)

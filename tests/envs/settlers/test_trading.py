@@ -173,6 +173,7 @@ def test_a_learner_trains_on_offers_and_answers(tmp_path):
     settings = {"num_envs": 16, "warmup_steps": 500, "evaluations": 1, "eval_episodes": 1}
     arguments = {"trading": True, "afterstates": True, "max_turns": 20}
     run = marl.train(ID, None, arguments, settings, steps=2500, out=tmp_path / "run", quiet=True)
-    spread = SavedPolicy.load(run.folder / "last.safetensors").nets["player"].normaliser.moments[2]
+    scale = SavedPolicy.load(run.folder / "last.safetensors").nets["player"].normaliser.scale
+    spread = scale > 1e-9  # a feature that never varied is silenced
     varied = spread[FEATURES : FEATURES + EXTRAS].float().numpy().view(EXTRA)[0]
     assert varied["offering"] and varied["accepting"] and not varied["few_players"].any()
