@@ -18,7 +18,7 @@ MADDPG_NOTE = (
     "a batch, trains every network and moves the targets. AgileRL's critic takes the actions at its"
     " second layer, and it steps shared weights once for each agent. BenchMARL has no target actor,"
     " and gives one value for the team, not one for each agent. GFLOPS count only the matrix "
-    "products that are needed. The peak, {peak:.0f} GFLOPS, is the better of NumPy's and torch's."
+    "products that are needed. BLAS's rate, {peak:.0f} GFLOPS, is NumPy's or torch's."
 )
 OTHERS_NOTE = (
     "The same for three agents with shared weights. MASAC has continuous actions, and the others "
@@ -48,7 +48,7 @@ def of_maddpg(harness: Harness) -> Figures:
                     **{f"{peer}'s": rates[peer] for peer in PEERS},
                     "Times as fast as the faster peer": rates[OURS] / max(map(rates.get, PEERS)),
                     "Our GFLOPS": flops / 1e9,
-                    "% of the core's peak": 100 * flops / peak,
+                    "% of BLAS's rate": 100 * flops / peak,
                 }
             )
     return {"table": table, "note": MADDPG_NOTE.format(peak=peak / 1e9)}
