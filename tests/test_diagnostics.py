@@ -46,3 +46,12 @@ def test_only_the_symptoms_that_are_present_are_named():
     assert not list(symptoms(healthy))
     (said,) = symptoms(healthy | {"value_error/a": 40})
     assert said.startswith("The values of 'a' are far above")
+
+
+def test_no_real_return_is_made_up_from_single_steps(tmp_path):
+    class Fined(toys.Quiz):
+        def pay(self, agent, actions):
+            return [0.0, 1.0, -1e6][actions[agent]]
+
+    row = train(tmp_path / "run", Fined, 200, "dqn", {"length": 3}).metrics[-1]
+    assert "mean_q/agent" in row and "real_return/agent" not in row

@@ -8,6 +8,7 @@ import torch
 from marl.learners import Learner, PolicyNet
 from marl.policies.player import NetworkPlayer
 from marl.replay.minibatch import Minibatch, Reader
+from marl.replay.rewards import SHRINK
 from marl.replay.sampling import Sampler
 from marl.storage.folder import Row
 from marl.training.loop import Loop
@@ -102,7 +103,7 @@ def _actions(policy: PolicyNet, batch: Minibatch) -> Row:
 
 def _returns(batch: Minibatch, mean_q: float | None) -> Row:
     """The discounted returns that were really earned, in the units of the values."""
-    if mean_q is None:
+    if mean_q is None or batch.terms.numbers[SHRINK] < 1:  # those returns have only one step
         return {}
     returns = batch.returns[batch.counted]
     # Where an episode was cut, its values count on more of the same.
