@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -231,3 +232,13 @@ def test_the_wheel_carries_the_scenarios_and_policies(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
     )
     assert found.count(str(tmp_path / "site")) == 2
+
+
+def test_watch_waits_for_a_runs_first_evaluation(marl, monkeypatch):
+    marl("train spread --steps 8 --out run", *QUICK)
+    saved = [path.rename(path.name) for path in list(Path("run").glob("[bl]*st.safetensors"))]
+    clock = SimpleNamespace(sleep=lambda _: [path.rename("run" / path) for path in saved])
+    monkeypatch.setattr("marl.storage.folder.Folder.in_use", True)
+    monkeypatch.setattr("marl.cli.matches.time", clock)
+    marl("watch run --video match.gif")
+    assert len(saved) == 2 and Path("match.gif").exists()

@@ -1,5 +1,7 @@
 """Finds the players and the environment that `watch` and `play` were given."""
 
+import sys
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -98,6 +100,7 @@ def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | 
     """A run's policy; or an environment's shipped policy, else its bot, else random moves."""
     target, path = request.target, _run_path(request.target)
     if path.suffix == ".safetensors" or (path.is_dir() and target not in bundle.scenarios()):
+        _wait_for_a_policy(Folder(path))
         loaded = LoadedRun.open(path, request.which or "best", request.env, request.env_args)
         loaded.changes()
         return loaded.snapshot, "trained policy", loaded.env_spec, loaded.folder
@@ -113,6 +116,16 @@ def _find_player(request: MatchRequest) -> tuple[Source, str, EnvSpec, Folder | 
     with open_batch(env_spec, 1) as batch:
         source, kind = ("scripted", "bot") if batch.has_bot else ("random", "random moves")
     return source, kind, env_spec, None
+
+
+def _wait_for_a_policy(folder: Folder) -> None:
+    def pending() -> bool:
+        return folder.config.exists() and not folder.weights("last").exists() and folder.in_use
+
+    if pending():
+        print("Waiting for the run's first evaluation.", file=sys.stderr)
+    while pending():
+        time.sleep(0.2)
 
 
 def _latest(path: Path, request: MatchRequest) -> SavedPolicy:
