@@ -336,3 +336,34 @@ def test_large_images_and_far_actions_are_the_same_in_act_and_in_onnx(tmp_path):
     from graphs import assert_agrees
 
     assert_agrees(*marl.export(run), policy, *policy._snapshot.groups, episodes=1)
+
+
+class Undrawn(toys.Quiz):
+    """Like PettingZoo's pistonball, it draws what the agents see only if it has a render mode."""
+
+    sees = toys.spaces.Box(0, 255, (32, 32, 3), np.uint8)
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode, self.frames = render_mode, 0
+
+    def see(self, agent):
+        self.frames += bool(self.render_mode)
+        return np.full(self.sees.shape, self.frames % 256, np.uint8)
+
+
+def test_images_that_move_only_with_a_render_mode_get_one():
+    with pytest.warns(EnvWarning, match="change only with render_mode"):
+        batch = open_batch(EnvSpec.of(Undrawn, {}), 2)
+    with batch:
+        first = batch.reset(0).observations["agent"].copy()
+        assert (batch.step(RandomPlay(batch)()).observations["agent"] != first).all()
+
+
+def test_images_that_never_move_get_no_render_mode():
+    class Still(Undrawn):
+        def see(self, agent):
+            return np.zeros(self.sees.shape, np.uint8)
+
+    with open_batch(EnvSpec.of(Still, {}), 1) as batch:
+        assert batch.shards[0].env.render_mode is None

@@ -390,3 +390,16 @@ def test_negamax_is_chosen_for_a_zero_sum_game_of_turns_and_refused_elsewhere():
     assert plan("classic/tictactoe-v3", "ppo").learners["player"].negamax
     with pytest.raises(marl.MarlError, match="negamax needs"):
         plan("marl/spread-v0", "ppo", negamax=True)
+
+
+def test_a_team_that_sees_images_trains_on_policy():
+    class Watching(toys.Quiz):
+        sees = toys.spaces.Box(0, 255, (32, 32, 3), np.uint8)
+
+        def see(self, agent):
+            return np.full(self.sees.shape, self.cue, np.uint8)
+
+        def pay(self, agent, actions):
+            return float(actions["agent_0"] == self.cue)
+
+    assert plan(Watching).choices["algo"].value == "ppo"

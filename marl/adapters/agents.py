@@ -36,6 +36,7 @@ class AgentSpec:
     wrapped: bool = False  # a VectorEnv's wrapper may mix its worlds, as by normalising them
     # What random play has shown:
     teams_untested: bool = False  # it earned no reward, so the agents were taken for one team
+    must_draw: bool = False  # its images stand still unless it has a render mode
     hidden_limit: int = 0  # the step at which a time limit is reported as a termination
     info: tuple[str, ...] = ()  # the names of the numbers in it
 

@@ -17,7 +17,7 @@ from marl.adapters.arguments import restored
 from marl.adapters.copies import Copy
 from marl.adapters.external import ExternalBatch, Shard
 from marl.adapters.failures import ANY_ERROR, Failures, guarded
-from marl.adapters.probing import Probe, find_action_scale, probe
+from marl.adapters.probing import Probe, find_action_scale, probe, stands_still
 from marl.adapters.spec import EnvSpec
 from marl.adapters.teams import describe_teams, teams_by_name
 from marl.adapters.user_batch import UserBatch, UserShard
@@ -36,6 +36,10 @@ ALONE = "two copies of the environment in one process share state, or cannot bot
 UNSHARE = (
     "Look for a class attribute, a global or a default argument that is edited, and make it anew "
     "in __init__ or reset()"
+)
+MUST_DRAW = (
+    'its images change only with render_mode="rgb_array", so it is made with that. '
+    "Do the same wherever you use the policy"
 )
 
 
@@ -113,6 +117,12 @@ def _once(find: Callable[..., T], env_spec: EnvSpec, *arguments: Any) -> T:
 
 def _survey(env_spec: EnvSpec) -> Survey:
     kind, spec = _describe(env_spec)
+    if kind is Copy and any(ObservationCodec(g.observation_space).images for g in spec.groups):
+        drawing = replace(spec, must_draw=True)
+        still = (stands_still(partial(_open, env_spec, kind, each, 1)) for each in (spec, drawing))
+        if next(still) and not next(still):
+            spec = drawing
+            warn(MUST_DRAW)
     opener = partial(_open, replace(env_spec, seed_globals=True), kind, spec)
     # The worlds of a vectorized simulator draw from one generator, so world 0 depends on the rest.
     totals, interfere = behaviour.compare_copies(opener, not (spec.vectorized or spec.wrapped))

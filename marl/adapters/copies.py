@@ -34,7 +34,8 @@ class Copy(Shard):
 
     def __init__(self, batch: ExternalBatch, worlds: slice) -> None:
         super().__init__(batch, worlds)
-        self.env, self.world = _plain(batch.env_spec.make(batch.render)), worlds.start
+        self.env = _plain(batch.env_spec.make(batch.render or batch.agent_spec.must_draw))
+        self.world = worlds.start
         self.adapter = _adapter(self.env, batch.agent_spec.joint)
         if self.world and self.env.unwrapped is batch.shards[0].env.unwrapped:
             raise MarlError(f"{batch.name} returns the same environment twice: make a new one")

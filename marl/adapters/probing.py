@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -180,6 +181,15 @@ def probe(batch: Batch, find_limit: bool = False, cooperative: bool = False) -> 
         afterstates={g: (width, trace.moves[g] / steps) for g, width in trace.features.items()},
         seconds_per_step=float(np.median(trace.seconds)),
     )
+
+
+def stands_still(opener: Callable[[], Batch]) -> bool:
+    """Whether the observations stay the same through a few steps of random play."""
+    with suppress(EnvError), opener() as batch:
+        play, first = RandomPlay(batch), deepcopy(batch.reset(0).observations)
+        later = (batch.step(play()).observations for _ in range(TRIAL_STEPS))
+        return all(np.array_equal(seen[group], first[group]) for seen in later for group in first)
+    return False
 
 
 def find_action_scale(groups: Sequence[Group], opener: Callable[[], Batch]) -> float | None:

@@ -40,6 +40,7 @@ def _default(group: Group, batch: Batch, probe: Probe, facts: Facts) -> Choice:
         (True, "afterstate", "The game shows where each move leads."),
         (facts.game and mixed, "ppo", "With hidden moves or cards, the best play may be random."),
         (facts.game and steps >= LONG_SELF_PLAY, "ppo", "Long self-play needs varied games."),
+        (facts.one_team and facts.images, "ppo", "A team sees many images, and each is used once."),
         (discrete_team and facts.dense, "maddpg", "A team's dense reward needs an exact gradient."),
         (discrete_team and cheap, "mappo", "A team's rare rewards need many cheap steps."),
         (True, "dqn", "Q-learning needs the fewest steps for discrete actions."),
