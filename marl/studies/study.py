@@ -194,11 +194,11 @@ def verdict(scores: Mapping[str, list[float]], failed: Collection[str] = ()) -> 
     return lines
 
 
-def number(value: float | None) -> str:
-    """Three or four significant digits."""
+def number(value: float | None, like: float | None = None) -> str:
+    """Three or four significant digits, or as many decimals as `like` gets."""
     if value is None:
         return "–"
-    size = abs(value)
+    size = abs(like or value)
     if 0 < size < 1e-3 or size >= 1e9:
         return f"{value:.2e}"
     return f"{value + 0:,.{sum(size < limit for limit in (1, 100, 1000))}f}"

@@ -8,6 +8,9 @@ import subprocess
 import pytest
 
 import marl
+from marl.studies.report import latex
+from marl.studies.report.findings import Measure
+from marl.studies.statistics import Estimate
 from marl.studies.study import read_study
 from studies.helpers import TINY, exit_code
 
@@ -85,3 +88,16 @@ def test_the_table_compiles_and_names_stay_text(study):
     subprocess.run(["pdflatex", "-halt-on-error", "page"], cwd=study.folder, check=True)
     text = subprocess.check_output(["pdftotext", "page.pdf", "-"], cwd=study.folder, text=True)
     assert all(part in text for part in ("[50%] R&D", "{\\input} <γ>", "[U+65B9]"))
+
+
+@pytest.mark.parametrize(
+    ("value", "high", "cell"),
+    [
+        (17.18, 17.901, r"$17.18 \pm 0.72$"),
+        (1234.0, 1290.3, r"$1{,}234 \pm 56$"),
+        (2e-5, 3e-5, r"$2.00 \cdot 10^{-5} \pm 1.00 \cdot 10^{-5}$"),
+    ],
+)
+def test_a_cell_gives_its_score_and_its_interval_equally_exactly(value, high, cell):
+    estimates = {"Ours": Estimate(value, 0, high, 2)}
+    assert latex._cells(Measure("score", "", estimates, [], [], None)) == {"Ours": cell}

@@ -70,6 +70,7 @@ def _cells(measure: Measure) -> dict[str, str]:
     cells = {}
     for method, (value, _, high, seeds) in measure.estimates.items():
         shown = rf"\mathbf{{{number(value)}}}" if enough and method in unbeaten else number(value)
-        reach = rf" \pm {number(high - value)}" if seeds > 1 else ""
-        cells[method] = f"${shown}{reach}$".replace(",", "{,}")
+        reach = rf" \pm {number(high - value, like=value)}" if seeds > 1 else ""
+        cell = re.sub(r"e\+?(-?)0?(\d+)", r" \\cdot 10^{\1\2}", shown + reach)
+        cells[method] = f"${cell}$".replace(",", "{,}")
     return cells
