@@ -1,5 +1,7 @@
 """Stacked networks against slow, obvious versions of one agent."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from torch.distributions import (
 )
 
 from marl.learners.critic import JointContext, PooledContext
+from marl.learners.saving import fitting
 from marl.networks.cnn import CNN
 from marl.networks.distribution import Distribution
 from marl.networks.head import Head
@@ -162,3 +165,26 @@ def test_the_gru_is_torchs():
     x, state, acting = torch.randn(1, 5, 3), torch.randn(1, 5, 4), torch.ones(1, 5, dtype=bool)
     found = gru(x, Inputs(x, acting, acting, state=state))
     torch.testing.assert_close(found[0], cell(x[0], state[0]), atol=1e-4, rtol=0)
+
+
+def test_a_cnn_ignores_the_background_and_the_contrast():
+    torch.manual_seed(0)
+    image, sprites = Image(1, 16, 16, 1, 0, 255), torch.rand(1, 40, 1, 256).round()
+    first = CNN(1, image, frames=1)
+    features = []
+    for pictures in sprites * 100, sprites * 50 + torch.rand(256) * 200:
+        cnn = deepcopy(first)
+        for rows in pictures[0, :, 0].split(25):
+            cnn.normaliser.calibrate(rows)
+        torch.testing.assert_close(cnn.normaliser.mean, pictures.mean((0, 1, 2)))
+        features.append(cnn(pictures))
+    torch.testing.assert_close(*features, atol=1e-4, rtol=0)
+
+
+def test_a_cnn_that_was_stored_without_statistics_keeps_its_inputs():
+    cnn, pictures = CNN(1, Image(1, 16, 16, 1, -1, 1), frames=1), torch.rand(5, 256)
+    whole = nn.ModuleDict({"cnns": nn.ModuleList([cnn])})
+    stored = {key: x for key, x in whole.state_dict().items() if "normaliser" not in key}
+    whole.load_state_dict(fitting({"net": stored}, {"net": whole.state_dict()})["net"])
+    cnn.normaliser.calibrate(pictures)
+    torch.testing.assert_close(cnn.normaliser(pictures), (pictures + 1) / 2)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from marl._utils.errors import caution
+from marl.networks.legacy import IMAGE_STATISTICS
 
 SCALARS = (bool, int, float, str, type(None))
 UNSAVED = {"$unsaved": True}
@@ -114,6 +115,7 @@ def fitting(saved: dict[str, Any], like: dict[str, Any]) -> dict[str, Any]:
     def shapes(node: Any) -> Any:
         if not isinstance(node, dict):
             return getattr(node, "shape", None)
-        return {key: found for key, item in node.items() if (found := shapes(item))}
+        kept = (key for key in node if not IMAGE_STATISTICS.search(key))
+        return {key: found for key in kept if (found := shapes(node[key]))}
 
     return {name: x for name, x in saved.items() if shapes(x) == shapes(like.get(name))}

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marl.networks.layers import Linear
+from marl.networks.normaliser import ImageNormaliser
 from marl.spaces.observations import Image
 
 PICTURE_FEATURES = 128
@@ -18,7 +19,7 @@ class CNN(nn.Module):
 
     def __init__(self, stack: int, image: Image, frames: int) -> None:
         super().__init__()
-        self.stack, self.image = stack, image
+        self.stack, self.image, self.normaliser = stack, image, ImageNormaliser(image)
         self.pool = ceil(image.height / LARGEST_SIDE), ceil(image.width / LARGEST_SIDE)
         sides = image.height // self.pool[0], image.width // self.pool[1]
         channels, outputs = frames * image.before * image.after, 16
@@ -36,14 +37,14 @@ class CNN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """`[agent, batch, frame, pixel]` to `[agent, batch, feature]`."""
         agents, batch, frames, _ = x.shape
-        before, height, width, after, low, high = self.image
+        before, height, width, after, _, _ = self.image
         # To [image, height, width, channel] in memory, the layout that CPUs convolve fastest.
-        x = x.reshape(self.stack, -1, frames * before, height, width, after)
+        x = self.normaliser(x).reshape(self.stack, -1, frames * before, height, width, after)
         # Joining is four times as quick as copying a permuted view.
         x = torch.cat([frame for own in x.unbind() for frame in own.unbind(1)], -1)
         x = x.permute(0, 3, 1, 2)
         if self.pool != (1, 1):
             x = functional.avg_pool2d(x, self.pool)
-        x = self.layers((x.sub_(low) if low else x).div_(high - low))
+        x = self.layers(x)
         x = self.out(x.reshape(x.shape[0], self.stack, -1).transpose(0, 1))
         return functional.layer_norm(x, (PICTURE_FEATURES,)).tanh().view(agents, batch, -1)

@@ -43,7 +43,8 @@ class Encoder(nn.Module):
         measured = torch.from_numpy(codec.measured())
         self.normaliser = Normaliser(measured[:0] if self.sets else measured)
 
-        self.cnns, self._images, self._matrices = nn.ModuleList(), list[slice](), list[slice]()
+        self.cnns: Any = nn.ModuleList()
+        self._images, self._matrices = list[slice](), list[slice]()
         for picture, part in zip([] if custom else codec.images, codec.parts, strict=False):
             if picture.is_matrix and not legacy.convolves_matrices(spec):
                 self._matrices.append(part.columns)
@@ -85,6 +86,8 @@ class Encoder(nn.Module):
 
     def calibrate(self, inputs: Inputs) -> None:
         rows = inputs.observations[:, :, -1][inputs.acting]
+        for cnn, columns in zip(self.cnns, self._images, strict=True):
+            cnn.normaliser.calibrate(rows[:, columns])
         if self.sets:
             self.sets.calibrate(rows)
         else:

@@ -1,5 +1,8 @@
 """The parts of networks that are kept so that stored runs act as they did."""
 
+import re
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -9,6 +12,15 @@ from marl.networks.layers import Linear, Sharing, parameter
 from marl.networks.spec import GRU_SIZE, NetworkSpec
 from marl.ops.fused import can_fuse
 from marl_envs.batch import Array, Group
+
+IMAGE_STATISTICS = re.compile(r"cnns\.\d+\.normaliser")  # the keys that such a run may lack
+
+
+def keep_raw_images(normaliser: nn.Module, stored: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A CNN that was stored without statistics never gains any: its count is already infinite."""
+    if f"{prefix}count" not in stored:
+        first = normaliser.state_dict(prefix=prefix)
+        stored |= first | {f"{prefix}count": torch.tensor(torch.inf)}
 
 
 class WindowLSTM(nn.Module):

@@ -4,14 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl.networks import legacy
 from marl.ops.calls import on_host
 from marl.ops.rowwise import standardise
+from marl.spaces.observations import Image
 from marl_envs.batch import Array
 from marl_envs.compiled import kernel
 
 ENOUGH_ROWS = 100_000
 FAR = 50  # ranges of the other values, beyond which one is a placeholder
 CONSTANT = 1e20  # the scale of a column that has not varied: any change in it is then seen
+LEAST_DEVIATION = 0.05  # of an image's range, so that a small sprite does not become huge
 # The extremes are `[side, 3, column]`, and those of the low side are negated.
 VALUE, TIMES, RUNNER_UP = range(3)
 
@@ -114,6 +117,35 @@ def _add(moments: Array, i: int, x: float, times: float) -> None:
     error = x - moments[1, i]
     moments[1, i] += error * (times / moments[0, i])
     moments[2, i] += times * error * (x - moments[1, i])
+
+
+class ImageNormaliser(nn.Module):
+    """Subtracts the mean image, so that the background does not drown what moves.
+
+    All pixels have one scale, which keeps the meaning of a convolution the same everywhere.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+    count: Tensor
+
+    def __init__(self, image: Image) -> None:
+        super().__init__()
+        self.least = LEAST_DEVIATION * (image.high - image.low)
+        self.register_buffer("mean", torch.full((image.size,), float(image.low)))
+        self.register_buffer("deviation", torch.tensor(float(image.high - image.low)))
+        self.register_buffer("count", torch.tensor(0.0))
+        self.register_load_state_dict_pre_hook(legacy.keep_raw_images)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).div_(self.deviation.clamp(min=self.least))
+
+    def calibrate(self, rows: Tensor) -> None:
+        """Adds `[row, pixel]` to the statistics."""
+        if len(rows):
+            weight = len(rows) / self.count.add_(len(rows))
+            variance = (rows - self.mean.lerp_(rows.mean(0), weight)).square().mean()
+            self.deviation.square_().lerp_(variance, weight).sqrt_()
 
 
 class ReturnScale(nn.Module):
