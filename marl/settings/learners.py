@@ -156,7 +156,8 @@ class ReplaySettings(LearnerSettings):
         fitting = BATCH_VALUES / facts.joint_size / getattr(self, "frame_stack", 1)
         size = power_of_two(fitting, 4, 32 if facts.images else 128 // fewer)
         if facts.steps:
-            updates, least = (1200, 4) if facts.images else (3000 if facts.batched else 15_000, 1)
+            slow = 15_000 if self.short_horizon else 35_000  # far rewards take more backups
+            updates, least = (1200, 4) if facts.images else (3000 if facts.batched else slow, 1)
             every = min(max(facts.steps // updates, least), 64 if facts.batched else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
             balanced = power_of_two(2e-3 / facts.seconds_per_step, 2, 8)
