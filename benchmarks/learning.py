@@ -67,11 +67,6 @@ RUNS: dict[str, dict[str, Any]] = {
         }
         for algo in ("dqn", "maddpg")
     },
-    **{
-        f"{n}-{seed}": {"target": n, "seed": seed}
-        for n in ("pendulum", "cartpole")
-        for seed in range(3)
-    },
 }
 
 
@@ -162,10 +157,6 @@ PAGES = {
     "connect_four": [Row("PPO, against random play", "connect_four", {}, "random", episodes=500)],
     "battle": [Row(f"`{name}`", f"battle-{name}", episodes=1000) for name in BATTLES],
     "kitchen": [Row(f"`{name}`", f"kitchen-{name}", episodes=50) for name in KITCHENS],
-    **{
-        name: [Row(f"Seed {seed}", f"{name}-{seed}", episodes=200) for seed in range(3)]
-        for name in ("pendulum", "cartpole")
-    },
 }
 
 

@@ -20,6 +20,17 @@ from marl.cli.app import described_settings
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PART = re.compile(r"(<!-- ([\w.:/ -]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
+HEADLINES = {  # by page: the task, its figure, and that figure in words
+    "spread": ("spread, continuous actions", "return/agent", "Return"),
+    "speaker_listener": ("speaker_listener", "target_reached", "Target reached"),
+    "foraging": ("foraging, 8x8 cooperative", "collected", "Food collected"),
+    "warehouse": ("warehouse, 4 robots", "deliveries", "Deliveries"),
+    "battle": ("battle, SMAX's `2s3z`", "won", "Battles won"),
+    "kitchen": ("kitchen, Overcooked's cramped room", "soups", "Soups served"),
+    "tennis": ("tennis", "hits", "Hits in a rally"),
+    "flappy": ("flappy", "pipes", "Pipes passed"),
+    "racing": ("racing", "lap_completed", "Lap completed"),
+}
 
 
 def table(rows: list[dict[str, Any]]) -> str:
@@ -63,6 +74,24 @@ def scores(page: str, *shown: str) -> str:
     )
     episodes = f"\nMeans of {min(counts):,} episodes." if len(counts) == 1 else ""
     return (text + episodes + machines(rows)).rstrip() + "\n"
+
+
+def headlines() -> str:
+    """The first row of each page's scores, beside the bot and random play on the same episodes."""
+    shown = []
+    for page, (task, figure, measure) in HEADLINES.items():
+        rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+        shown.append(
+            {"Task": task, "Measure": measure, "Training": f"{rows[0]['seconds']} s"}
+            | {"Trained": rows[0]["figures"][figure]}
+            | {
+                label: row["figures"][figure]
+                for label in ("Bot", "Random")
+                for row in rows
+                if row["label"] == label
+            }
+        )
+    return table(shown)
 
 
 def bots(page: str) -> str:
@@ -133,6 +162,7 @@ MAKERS = {
     "api": entry,
     "settings": settings,
     "scores": scores,
+    "headlines": headlines,
     "bots": bots,
     "kernels": kernels,
     "speed": speed,
@@ -150,7 +180,7 @@ def fill(found: re.Match[str]) -> str:
 if __name__ == "__main__":
     stale = []
     named = [Path(word).resolve() for word in sys.argv[1:] if word != "--check"]
-    for path in named or [*ROOT.glob("docs/**/*.md"), *RESULTS.glob("*.md")]:
+    for path in named or [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *RESULTS.glob("*.md")]:
         before = path.read_text(encoding="utf-8")
         if (after := PART.sub(fill, before)) != before:
             stale.append(str(path.relative_to(ROOT)))

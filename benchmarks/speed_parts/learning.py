@@ -14,7 +14,7 @@ COLOURS = {OURS: "#1f6fd0", "AgileRL": "#e07b1a", "BenchMARL": "#2e9958"}
 OUR_SECONDS, PEER_SECONDS = 60, 240
 NOTE = (
     "Spread with three agents, and one seed. The score is the greedy episode return, averaged "
-    "over the agents. Start-up and evaluation are off the clock."
+    "over the agents. Start-up and evaluation are not timed."
 )
 COMPARISON_NOTE = (
     f" Each peer has {PEER_SECONDS} s on mpe2, whose steps take most of that time. marl-suite has "
