@@ -1,6 +1,6 @@
 """The settings that learners have in common, with the rules that choose them."""
 
-from math import inf
+from math import inf, isqrt
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -156,7 +156,8 @@ class ReplaySettings(LearnerSettings):
         fitting = BATCH_VALUES / facts.joint_size / getattr(self, "frame_stack", 1)
         size = power_of_two(fitting, 4, 32 if facts.images else 128 // fewer)
         if facts.steps:
-            slow = 15_000 if self.short_horizon else 35_000  # far rewards take more backups
+            # Values with a short horizon settle soon. Others gain from more updates in a long run.
+            slow = 15_000 if self.short_horizon else 80 * isqrt(facts.steps)
             updates, least = (1200, 4) if facts.images else (3000 if facts.batched else slow, 1)
             every = min(max(facts.steps // updates, least), 64 if facts.batched else 16)
         else:  # about as long in the environment as in the update, where it is slow enough
