@@ -41,6 +41,7 @@ scores: .venv/.all  ## train every scenario afresh, and score it
 	$(BIN)/python benchmarks/coplay.py
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/tictactoe.py
+	$(BIN)/python benchmarks/settlers.py levels manners
 	$(BIN)/python benchmarks/families.py
 
 results: .venv/.all  ## the published comparisons, or only STUDIES=NAME; it resumes

@@ -1,10 +1,11 @@
 """Measures Settlers' levels, their trading, and the faults that a player would notice.
 
-python benchmarks/settlers.py [levels] [manners] [earlier] [trading] [habits] [speed]
+python benchmarks/settlers.py [levels] [manners] [trading] [habits] [speed]
     [--run RUN] [--games N]
 """
 
 import argparse
+import json
 import subprocess
 import time
 from collections import Counter
@@ -28,6 +29,7 @@ from marl_envs.settlers.features.measures import blocked
 from marl_envs.settlers.position import ROLLING
 
 ID = "marl/settlers-v0"
+HARD, SCORES = f"{ID}:hard", Path(__file__).parents[1] / "results" / "scores"
 WORLDS = 100
 ONE_SEAT = np.eye(4, dtype=bool)[np.arange(WORLDS) % 4]  # each seat in a quarter of the worlds
 EARLIER_HARD = "23ccfae:results/policies/settlers-v0-hard.safetensors"  # in git: release 0.2
@@ -143,55 +145,69 @@ class Minutes:
             self.refused[world] -= {(author, asked, number) for asked in forgiven}
         return actions
 
-    def report(self, games: int) -> None:
+    def figures(self, games: int) -> dict[str, float]:
         counts, seats = self.counts, games * self.watches.sum(1).mean()
-        kinds = "offers", "deals on offers", "counter-offers", "deals on counter-offers", "answers"
-        print("  for a seat in a game:", ", ".join(f"{counts[k] / seats:.1f} {k}" for k in kinds))
         deals = counts["deals on offers"] + counts["deals on counter-offers"]
-        print(f"  {deals / (counts['offers'] + counts['counter-offers']):.1%} of all end in a deal")
-        print(f"  {counts['repeats']} repeat terms that were refused in that game")
         accepted, made = counts["leader's offers accepted"], counts["leader's offers"]
+        print(f"  {counts['repeats']} offers repeat terms that were refused in that game")
         print(f"  {accepted} acceptances of {made} offers by a player with 9 public points")
+        return {
+            "Offers made": counts["offers"] / seats,
+            "Counter-offers made": counts["counter-offers"] / seats,
+            "Offers answered": counts["answers"] / seats,
+            "Fraction agreed": deals / (counts["offers"] + counts["counter-offers"]),
+        }
+
+
+def publish(page: str, run: str, games: int, figures: dict[str, dict[str, float]]) -> None:
+    """Prints the figures by label, and saves those of the shipped level for the manual."""
+    rows = [{"label": label, "episodes": games, "figures": x} for label, x in figures.items()]
+    print(text := json.dumps(rows, indent=1), flush=True)
+    if run == HARD:
+        (SCORES / f"settlers_{page}.json").write_text(text + "\n")
 
 
 def manners(run: str, games: int) -> None:
     """The earlier hard level makes offers at any score, and so tests who feeds a leader."""
-    for label, others, arguments in (
-        ("In every seat", np.zeros_like(ONE_SEAT), {"trading": True}),
-        ("In every seat, with counter-offers", np.zeros_like(ONE_SEAT), COUNTER_OFFERS),
-        ("In three seats, beside the earlier hard level", ONE_SEAT, COUNTER_OFFERS),
-    ):
+
+    def talks(others: Array, **arguments: object) -> dict[str, float]:
         play([network(run), earlier_hard()], others, games, notes := Minutes(~others), **arguments)
-        print(f"{label}:")
-        notes.report(games)
+        return notes.figures(games)
 
-
-def earlier(run: str, games: int) -> None:
-    for arguments in COUNTER_OFFERS, {"trading": True}, {}:
-        notes = Minutes(ONE_SEAT)
-        wins = play([network(run), earlier_hard()], ~ONE_SEAT, games, notes, **arguments)
-        print(f"Against three of the earlier hard level {arguments}: {wins[ONE_SEAT].mean():.1%}")
-        if arguments:
-            notes.report(games)
+    print(f"Beside the earlier hard level: {talks(ONE_SEAT, **COUNTER_OFFERS)}")
+    nobody = np.zeros_like(ONE_SEAT)
+    figures = {
+        "Offers only": talks(nobody, trading=True),
+        "With counter-offers": talks(nobody, **COUNTER_OFFERS),
+    }
+    publish("manners", run, games, figures)
 
 
 def levels(run: str, games: int) -> None:
-    medium, easy = f"{ID}:medium", f"{ID}:easy"
-    for player, opponent, arguments in (
-        (run, medium, {}),
-        (run, "scripted", {}),
-        (run, medium, {"players": 3}),
-        (run, medium, {"players": 2}),
-        (run, medium, COUNTER_OFFERS),
-        (easy, medium, {}),
-        (easy, "scripted", {}),
-    ):
-        result = marl.evaluate(
-            player, games, opponent, env_args=arguments | {"player_counts": None}
-        )
-        print(
-            f"{player} against {opponent} {arguments or ''}: {result['win_rate']:.1%}", flush=True
-        )
+    def against(player: str, opponent: str, **arguments: object) -> float:
+        env_args = arguments | {"player_counts": None}
+        return float(marl.evaluate(player, games, opponent, env_args=env_args)["win_rate"])
+
+    def against_earlier(**arguments: object) -> float:
+        nets = [network(run), earlier_hard()]
+        wins = play(nets, ~ONE_SEAT, games, lambda _, scores, __: scores.argmax(1), **arguments)
+        return float(wins[ONE_SEAT].mean())
+
+    medium, easy, plain, traded = f"{ID}:medium", f"{ID}:easy", "Without trading", "With trading"
+    figures = {
+        "Hard, against the hard of release 0.2": {
+            plain: against_earlier(),
+            traded: against_earlier(**COUNTER_OFFERS),
+        },
+        "Hard, against medium": {
+            plain: against(run, medium),
+            traded: against(run, medium, **COUNTER_OFFERS),
+        },
+        "Hard, against bots": {plain: against(run, "scripted")},
+        "Easy, against medium": {plain: against(easy, medium)},
+        "Easy, against bots": {plain: against(easy, "scripted")},
+    }
+    publish("levels", run, games, figures)
 
 
 def trading(run: str, games: int) -> None:
@@ -262,10 +278,10 @@ def speed(run: str, games: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (levels, manners, earlier, trading, habits, speed)}
+    parts = {part.__name__: part for part in (levels, manners, trading, habits, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--run", default=f"{ID}:hard")
+    parser.add_argument("--run", default=HARD)
     parser.add_argument("--games", type=int, default=4000, help=f"a multiple of {WORLDS}")
     given = parser.parse_args()
     torch.set_num_threads(1)

@@ -32,7 +32,7 @@ from marl_envs.settlers.features.basic import FEATURES
 from marl_envs.settlers.features.extra import EXTRAS
 from marl_envs.settlers.features.trade import TRADE, TRADES
 
-OFFER_COST = 0.029  # for each opponent who must answer
+OFFER_COST = 0.024  # for each opponent who must answer
 COUNTER_COST = 0.015  # less, since it goes to a player who has asked to trade
 LEAST_CHANCE, LONG_SHOT = 0.15, 4.0  # the price rises this steeply, as the chance falls below that
 HIGHEST_PRICE = 1.5
