@@ -135,7 +135,7 @@ class ImageNormaliser(nn.Module):
         self.register_buffer("mean", torch.full((image.size,), float(image.low)))
         self.register_buffer("deviation", torch.tensor(float(image.high - image.low)))
         self.register_buffer("count", torch.tensor(0.0))
-        self.register_load_state_dict_pre_hook(legacy.keep_raw_images)
+        self.register_load_state_dict_pre_hook(legacy.keep_raw_images)  # type: ignore[no-untyped-call]
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean).div_(self.deviation.clamp(min=self.least))
