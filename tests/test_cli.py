@@ -86,7 +86,7 @@ def test_every_scenario_trains(marl, name):
     brief = (
         "--set eval_max_episode_steps=5 --set practice_steps=0 --set warmup_steps=8 --set workers=0"
     )
-    algo = make_request(name).config.algo
+    algo = make_request(name).config.algo or "ppo"  # which the defaults choose for pistonball
     on_policy = isinstance(algo, str) and "rollout_length" in find(algo).Settings.model_fields
     sizes = ["rollout_length=2"] if on_policy else ["batch_size=2", "update_every=8"]
     sizes += ["hidden=16,", "num_envs=4", "evaluations=1", "eval_episodes=4"]
