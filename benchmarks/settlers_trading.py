@@ -263,6 +263,7 @@ def write(runs: list[str], out: Path, model: DealModel, deals: Tensor) -> None:
     for run in runs:
         policy = SavedPolicy.load(weights_of(run))
         policy.nets["player"] = residual.added_to(policy.nets["player"])
+        policy.env_args.pop("player_counts", None)  # a level plays at the table that is asked for
         policy.save(out / weights_of(run).name)
 
 
