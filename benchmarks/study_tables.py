@@ -26,6 +26,10 @@ TABLES = {
         Column("foraging", "foraging", shown="stats/collected"),
         Column("warehouse", "warehouse", shown="stats/deliveries"),
     ],
+    "benchmarks": [
+        Column("battle", "battle, won", shown="stats/won"),
+        Column("kitchen", "kitchen, soups", shown="stats/soups"),
+    ],
     "sharing": [
         Column("sharing-spread", "spread"),
         Column("sharing-tennis", "tennis, hits", shown="stats/hits"),
