@@ -157,6 +157,18 @@ def test_the_distribution_is_torchs():
     )
 
 
+def test_a_first_look_without_gradients_does_not_cut_off_a_later_loss():
+    output = torch.zeros(1, 1, 2, requires_grad=True)
+    pi, action = (
+        Distribution(Head(ActionCodec(spaces.Discrete(2))), output, None),
+        torch.ones(1, 1, 1),
+    )
+    with torch.no_grad():
+        assert not pi.log_prob(action).requires_grad
+    pi.log_prob(action).sum().backward()
+    assert output.grad.flatten().tolist() == [-0.5, 0.5]
+
+
 def test_the_gru_is_torchs():
     gru, cell = GRU(Sharing(1, True), 3, 4), nn.GRUCell(3, 4)
     weights = gru.read.weight[0].T, gru.recur[0].T, gru.read.bias[0, 0], torch.zeros(12)

@@ -36,8 +36,9 @@ class Distribution:
     @cached_property
     def log_probs(self) -> list[Tensor]:
         """For each choice, `[option, agent, batch]`: torch is slow along a short last axis."""
-        each = self.head.logits(self.output, self.masks)
-        return [logits.permute(2, 0, 1).contiguous().log_softmax(0) for logits in each]
+        with torch.enable_grad():  # a loss may read them after a first call under `no_grad`
+            each = self.head.logits(self.output, self.masks)
+            return [logits.permute(2, 0, 1).contiguous().log_softmax(0) for logits in each]
 
     def probabilities(self) -> Tensor:
         """`[agent, batch, option]`, with the choices side by side."""
