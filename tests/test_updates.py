@@ -368,13 +368,14 @@ def test_happo_answers_the_new_policy_of_another_group():
     with toys.looping("marl/speaker_listener-v0", "happo", {}, 160, rollout_length=99) as loop:
         speaker, listener = loop.learners.values()
     (batch,) = rollout_of(listener).minibatches(1, listener.rng)
-    assert (listener.others_ratio(batch, 0) == 1).all()
+    pi = listener.policy.distribution(batch.inputs)
+    assert (listener.others_ratio(batch, pi, 0) == 1).all()
     theirs = batch.of(speaker.policy)
     speaker.learn(rollout_of(speaker))
     now = speaker.policy.distribution(theirs.inputs).log_prob(theirs.actions)
     expected = (now - theirs.extra("log_prob"))[0].exp()
     assert expected.std() > 1e-3
-    torch.testing.assert_close(listener.others_ratio(batch, 0), expected)
+    torch.testing.assert_close(listener.others_ratio(batch, pi, 0), expected)
 
 
 @pytest.mark.parametrize("team", [True, False])

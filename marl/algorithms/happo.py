@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.algorithms.ppo import MAPPO
+from marl.algorithms.ppo import MAGNET_TAU, MAPPO, log_ratio
 from marl.learners import Minibatch, Setup
 
 LARGEST_LOG_WEIGHT = 2.0  # in a large team, the product of the ratios could otherwise explode
@@ -21,31 +21,37 @@ class HAPPO(MAPPO):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        agents = range(self.policy.group.size)
+        policy, agents = self.policy, range(self.policy.group.size)
         self.turns = torch.eye(len(agents), device=self.device)[..., None]
-        if not self.settings.share_weights:  # or one agent's momentum would move it in every turn
-            self.optimizer = self.make_optimizer(self.critic)
-            self.own_optimizers = [self.make_optimizer(self.policy, agent=i) for i in agents]
+        self.optimizer = self.make_optimizer(policy.encoder, self.critic)
+        # With one optimiser for separate weights, an agent's momentum would move it in every turn.
+        owners = [None] if self.settings.share_weights else agents
+        self.own_optimizers = [self.make_optimizer(policy, agent=owner) for owner in owners]
 
     def learn(self, rollout: Any, *_: Any) -> None:
         for agent in self.rng.permutation(len(self.turns)).tolist():
             super().learn(rollout, agent)
+        super().learn(rollout)
 
-    def update(self, batch: Minibatch, agent: int = 0) -> None:
-        weights = batch.weights * self.turns[agent]
-        weights, factor = weights / (weights.sum() + 1e-8), self.others_ratio(batch, agent)
-        own = () if self.settings.share_weights else self.own_optimizers[agent]
-        self.improve(batch, weights, (*self.optimizer, *own), factor)
+    def update(self, batch: Minibatch, agent: int | None = None) -> None:
+        """One step in the turn of `agent`, or else in that of the critics, which comes last."""
+        features = self.policy.encoder(batch.inputs)
+        if agent is None:
+            self.minimize("critic_loss", self.value_loss(batch, features), self.optimizer)
+            return self.move_targets(MAGNET_TAU)
+        pi = self.policy.evaluate(batch.inputs, batch.actions, features)
+        weights, factor = batch.weights * self.turns[agent], self.others_ratio(batch, pi, agent)
+        loss = self.policy_loss(batch, pi, weights / (weights.sum() + 1e-8), factor)
+        optimizer = self.own_optimizers[0 if self.settings.share_weights else agent]
+        self.minimize("loss", loss, optimizer)
 
     @torch.no_grad()
-    def others_ratio(self, batch: Minibatch, agent: int) -> Tensor:
+    def others_ratio(self, batch: Minibatch, pi: Any, agent: int) -> Tensor:
         """Π π_new / π_old over HAPPO's other agents. It is 1 for those whose turn is to come."""
-        total = batch.weights.new_zeros(batch.weights.shape[1])
-        for learner in (x for x in self.setup.learners.values() if isinstance(x, HAPPO)):
-            theirs = batch.of(learner.policy)
-            pi = learner.policy.evaluate(theirs.inputs, theirs.actions)
-            change = (pi.log_prob(theirs.actions) - theirs.extra("log_prob")).where(
-                theirs.learnt, 0
-            )
-            total = total + (change * (1 - self.turns[agent]) if learner is self else change).sum(0)
+        total = (log_ratio(pi, batch).where(batch.learnt, 0) * (1 - self.turns[agent])).sum(0)
+        for learner in self.setup.learners.values():
+            if isinstance(learner, HAPPO) and learner is not self:
+                theirs = batch.of(learner.policy)
+                their_pi = learner.policy.evaluate(theirs.inputs, theirs.actions)
+                total = total + log_ratio(their_pi, theirs).where(theirs.learnt, 0).sum(0)
         return total.clamp(max=LARGEST_LOG_WEIGHT).exp()

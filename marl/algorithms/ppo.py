@@ -83,43 +83,49 @@ class PPO(OnPolicyLearner):
         return self.scale.restore(values)
 
     def update(self, batch: Minibatch) -> None:
-        self.improve(batch, batch.weights, self.optimizer)
+        features = self.policy.encoder(batch.inputs)
+        pi = self.policy.evaluate(batch.inputs, batch.actions, features)
+        loss = self.policy_loss(batch, pi, batch.weights) + self.value_loss(batch, features)
+        self.minimize("loss", loss, self.optimizer)
+        self.move_targets(MAGNET_TAU)
 
-    def improve(self, batch: Minibatch, weights: Tensor, optimizer: Any, factor: Any = 1) -> None:
-        """One step. The policy's loss has `weights`, and `factor` multiplies its advantages."""
-        s, obs, counted = self.settings, batch.inputs, batch.weights
-        features = self.policy.encoder(obs)
-
-        # The policy: maximise min(r A, clip(r, 1 − ε, 1 + ε) A), and its entropy.
-        pi = self.policy.evaluate(obs, batch.actions, features)
-        log_ratio = (pi.log_prob(batch.actions) - batch.extra("log_prob")).clamp(max=10)
-        ratio = log_ratio.exp()
-        gain = clipped_gain(ratio, factor * standardised(batch.advantages, counted), s.clip)
+    def policy_loss(self, batch: Minibatch, pi: Any, weights: Tensor, factor: Any = 1) -> Tensor:
+        """Maximises min(r A, clip(r, 1 − ε, 1 + ε) A), and the entropy. `factor` multiplies A."""
+        s, change = self.settings, log_ratio(pi, batch).clamp(max=10)
+        ratio = change.exp()
+        gain = clipped_gain(ratio, factor * standardised(batch.advantages, batch.weights), s.clip)
         entropy = (pi.entropy() * weights).sum()
         if self.magnet:
-            gain = gain - s.magnet * pi.kl(self.magnet.evaluate(obs, batch.actions))
-        actor_loss = -(gain * weights).sum() - self.rate(s.entropy) * entropy
-
-        # The critic: minimise (V(o) − G)² for the λ-return G, in units of its deviation.
-        self.scale.update(batch.returns, counted)
-        values = self.critic(obs, features, others=self.others.now(batch))
-        value_loss = ((values - self.scale.normalise(batch.returns)).square() * counted).sum() / 2
-
-        self.log("value_loss", value_loss)
+            gain = gain - s.magnet * pi.kl(self.magnet.evaluate(batch.inputs, batch.actions))
         self.log("entropy", entropy)
         with torch.no_grad():
-            self.log("kl", ((ratio - 1 - log_ratio) * weights).sum())
+            self.log("kl", ((ratio - 1 - change) * weights).sum())
             self.log("clip_fraction", (((ratio - 1).abs() > s.clip) * weights).sum())
-            # An advantage is the error of the value that the rollout began with.
-            unexplained = variance(batch.advantages, counted) / variance(batch.returns, counted)
-            self.log("explained_variance", (1 - unexplained).clamp(min=-1))
-        self.minimize("loss", actor_loss + value_loss, optimizer)
-        self.move_targets(MAGNET_TAU)
+        loss: Tensor = -(gain * weights).sum() - self.rate(s.entropy) * entropy
+        return loss
+
+    def value_loss(self, batch: Minibatch, features: Tensor) -> Tensor:
+        """Minimises (V(o) − G)² for the λ-return G, in units of its deviation."""
+        weights = batch.weights
+        self.scale.update(batch.returns, weights)
+        values = self.critic(batch.inputs, features, others=self.others.now(batch))
+        loss: Tensor = ((values - self.scale.normalise(batch.returns)).square() * weights).sum() / 2
+        self.log("value_loss", loss)
+        # An advantage is the error of the value that the rollout began with.
+        unexplained = variance(batch.advantages, weights) / variance(batch.returns, weights)
+        self.log("explained_variance", (1 - unexplained).clamp(min=-1))
+        return loss
 
 
 class MAPPO(PPO):
     class Settings(CentralisedSettings, PPOSettings):
         pass
+
+
+def log_ratio(pi: Any, batch: Minibatch) -> Tensor:
+    """log π / π_old of the actions that were played."""
+    change: Tensor = pi.log_prob(batch.actions) - batch.extra("log_prob")
+    return change
 
 
 def clipped_gain(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
