@@ -97,7 +97,7 @@ def contest(run: str, side: str, *groups: str) -> list[Row]:
     return [
         Row("Trained, both sides", run),
         Row(f"Trained {side}, against the bot", run, {"*": "scripted"} | dict.fromkeys(groups, "")),
-        Row(f"Bot {side}, against the trained", run, bots),
+        Row(f"Bot {side}, against the trained policy", run, bots),
         *baselines(run, ", both sides"),
     ]
 

@@ -2,6 +2,8 @@
 
 python benchmarks/settlers.py [levels] [manners] [trading] [habits] [speed]
     [--run RUN] [--games N]
+
+Without those two options, `levels` and `manners` save their figures for the manual.
 """
 
 import argparse
@@ -31,6 +33,7 @@ from marl_envs.settlers.position import ROLLING
 ID = "marl/settlers-v0"
 HARD, SCORES = f"{ID}:hard", Path(__file__).parents[1] / "results" / "scores"
 WORLDS = 100
+GAMES = {"levels": 4000, "manners": 1000, "trading": 4000, "habits": 4000, "speed": 0}
 ONE_SEAT = np.eye(4, dtype=bool)[np.arange(WORLDS) % 4]  # each seat in a quarter of the worlds
 EARLIER_HARD = "23ccfae:results/policies/settlers-v0-hard.safetensors"  # in git: release 0.2
 COUNTER_OFFERS = {"trading": True, "counter_offers": True}
@@ -163,7 +166,7 @@ def publish(page: str, run: str, games: int, figures: dict[str, dict[str, float]
     """Prints the figures by label, and saves those of the shipped level for the manual."""
     rows = [{"label": label, "episodes": games, "figures": x} for label, x in figures.items()]
     print(text := json.dumps(rows, indent=1), flush=True)
-    if run == HARD:
+    if (run, games) == (HARD, GAMES[page]):
         (SCORES / f"settlers_{page}.json").write_text(text + "\n")
 
 
@@ -185,7 +188,7 @@ def manners(run: str, games: int) -> None:
 
 def levels(run: str, games: int) -> None:
     def against(player: str, opponent: str, **arguments: object) -> float:
-        env_args = arguments | {"player_counts": None}
+        env_args = arguments | {"player_counts": None}  # a run may have trained on a mix
         return float(marl.evaluate(player, games, opponent, env_args=env_args)["win_rate"])
 
     def against_earlier(**arguments: object) -> float:
@@ -195,13 +198,19 @@ def levels(run: str, games: int) -> None:
 
     medium, easy, plain, traded = f"{ID}:medium", f"{ID}:easy", "Without trading", "With trading"
     figures = {
-        "Hard, against the hard of release 0.2": {
+        "Hard, against release 0.2's hard level": {
             plain: against_earlier(),
             traded: against_earlier(**COUNTER_OFFERS),
         },
         "Hard, against medium": {
             plain: against(run, medium),
             traded: against(run, medium, **COUNTER_OFFERS),
+        },
+        **{
+            f"Hard, against medium, {players} players": {
+                plain: against(run, medium, players=players)
+            }
+            for players in (3, 2)
         },
         "Hard, against bots": {plain: against(run, "scripted")},
         "Easy, against medium": {plain: against(easy, medium)},
@@ -282,8 +291,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--run", default=HARD)
-    parser.add_argument("--games", type=int, default=4000, help=f"a multiple of {WORLDS}")
+    parser.add_argument("--games", type=int, help=f"a multiple of {WORLDS}")
     given = parser.parse_args()
+    if set(given.parts) - parts.keys() or (given.games or 0) % WORLDS:
+        parser.error(f"the parts are {', '.join(parts)}, and --games is a multiple of {WORLDS}")
     torch.set_num_threads(1)
     for name in given.parts:
-        parts[name](given.run, given.games)
+        parts[name](given.run, given.games or GAMES[name])

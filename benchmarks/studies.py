@@ -35,25 +35,26 @@ def algorithms(*names: str) -> dict[str, Any]:
     return {name.upper(): name for name in names}
 
 
-FOR_RIVALS = algorithms("maddpg", "matd3", "masac", "mappo", "ddpg", "td3", "sac", "ppo", "dqn")
-FOR_A_TEAM = FOR_RIVALS | algorithms("qmix", "vdn")
+FOR_A_CONTEST = algorithms("maddpg", "matd3", "masac", "mappo", "ddpg", "td3", "sac", "ppo", "dqn")
+FOR_A_TEAM = FOR_A_CONTEST | algorithms("qmix", "vdn")
 FOR_BENCHMARKS = algorithms("maddpg", "mappo", "happo", "ppo", "qmix", "pqn")
 SHARING = {
     name: {"algo": "maddpg", "settings": {"share_weights": name == "shared"}}
     for name in ("shared", "separate")
 }
 MEMORY = {"rnn=gru": {"algo": "td3", "settings": {"rnn": "gru"}}, "no memory": "td3"}
+TINY = {"size": "tiny", "agents": 4}
 QUESTIONS = {
     "spread": Question("marl/spread-v0", FOR_A_TEAM, 15),
     "speaker_listener": Question("marl/speaker_listener-v0", FOR_A_TEAM, 10),
-    "tag": Question("marl/tag-v0", FOR_RIVALS, 15),
-    "foraging": Question("marl/foraging-v0", FOR_A_TEAM, 15, COOPERATIVE),
-    "warehouse": Question("marl/warehouse-v0", FOR_A_TEAM, 20, {"size": "tiny", "agents": 4}, 80),
+    "tag": Question("marl/tag-v0", FOR_A_CONTEST, 25),
+    "foraging": Question("marl/foraging-v0", FOR_BENCHMARKS, 20, COOPERATIVE),
+    "warehouse": Question("marl/warehouse-v0", FOR_BENCHMARKS, 40, TINY, 80),
     "battle": Question("marl/battle-v0", FOR_BENCHMARKS, 15, episodes=500),
     "kitchen": Question("marl/kitchen-v0", FOR_BENCHMARKS, 15, episodes=80),
     "sharing-spread": Question("spread", SHARING, 15),
     "sharing-tennis": Question("tennis", SHARING, 30, episodes=80),
-    "memory-racing": Question("racing", MEMORY, 90, {"hide_speeds": True}, 20),
+    "memory-racing": Question("racing", MEMORY, 60, {"hide_speeds": True}, 20),
 }
 
 

@@ -22,11 +22,9 @@ TABLES = {
         Column("tag", "tag, predators", "versus/adversary/score"),
         Column("tag", "tag, prey", "versus/agent/score"),
     ],
-    "grids": [
-        Column("foraging", "foraging", shown="stats/collected"),
-        Column("warehouse", "warehouse", shown="stats/deliveries"),
-    ],
     "benchmarks": [
+        Column("foraging", "foraging, collected", shown="stats/collected"),
+        Column("warehouse", "warehouse, deliveries", shown="stats/deliveries"),
         Column("battle", "battle, won", shown="stats/won"),
         Column("kitchen", "kitchen, soups", shown="stats/soups"),
     ],
@@ -47,12 +45,21 @@ def study_rows(table: str) -> list[dict[str, Any]]:
     ]
 
 
+def references(study: str, figure: str) -> dict[str, float]:
+    return {label: _summary(study)["references"][key][figure] for label, key in REFERENCES.items()}
+
+
 def _cells(column: Column) -> dict[str, Any]:
     """By method. Those that no other method clearly beats are bold."""
-    (summary,) = json.loads((PUBLISHED / column.study / "summary.json").read_text()).values()
+    summary = _summary(column.study)
     beaten = {pair["worse"] for pair in summary["comparisons"][column.measure] if pair["clear"]}
     figure, cells = column.shown or column.measure, {}
     for method, cell in summary["estimates"][figure].items():
         mark = "" if method in beaten else "**"
         cells[method] = f"{mark}{cell['value']:.3g}{mark} ± {cell['high'] - cell['value']:.2g}"
-    return cells | {label: summary["references"][key][figure] for label, key in REFERENCES.items()}
+    return cells | references(column.study, figure)
+
+
+def _summary(study: str) -> Any:
+    (summary,) = json.loads((PUBLISHED / study / "summary.json").read_text()).values()
+    return summary

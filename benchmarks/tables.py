@@ -13,7 +13,7 @@ from typing import Any
 from docstrings import entry
 from pydantic.fields import FieldInfo
 from speed_parts.results import markdown
-from study_tables import study_rows
+from study_tables import REFERENCES, references, study_rows
 
 from marl.cli.app import described_settings
 
@@ -55,9 +55,13 @@ def heading(figure: str) -> str:
     return f"`{figure}`" if group == figure else f"Mean return, `{group}`"
 
 
+def scores_of(page: str) -> Any:
+    return json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+
+
 def scores(page: str, *shown: str) -> str:
     """With the figures named in `shown`, or else all of them."""
-    rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+    rows = scores_of(page)
     counts = {row["episodes"] for row in rows}
     text = table(
         [
@@ -77,19 +81,16 @@ def scores(page: str, *shown: str) -> str:
 
 
 def headlines() -> str:
-    """The first row of each page's scores, beside the bot and random play on the same episodes."""
+    """The first row of each page's scores, beside the bot and random play."""
     shown = []
     for page, (task, figure, measure) in HEADLINES.items():
-        rows = json.loads((RESULTS / "scores" / f"{page}.json").read_text())
+        rows = scores_of(page)
+        own = {row["label"]: row["figures"][figure] for row in rows if row["label"] in REFERENCES}
+        found = own or references(page, f"stats/{figure}")  # the study of the same task has them
         shown.append(
             {"Task": task, "Measure": measure, "Training": f"{rows[0]['seconds']} s"}
             | {"Trained": rows[0]["figures"][figure]}
-            | {
-                label: row["figures"][figure]
-                for label in ("Bot", "Random")
-                for row in rows
-                if row["label"] == label
-            }
+            | {label: found[label] for label in REFERENCES}
         )
     return table(shown)
 
@@ -103,8 +104,7 @@ def bots(page: str) -> str:
 
 
 def defaults(kind: str) -> str:
-    measured = json.loads((RESULTS / "scores" / "defaults.json").read_text()).values()
-    rows = [row for row in measured if row["kind"] == kind]
+    rows = [row for row in scores_of("defaults").values() if row["kind"] == kind]
     shown = [{key: value for key, value in row.items() if key[0].isupper()} for row in rows]
     return table(shown) + machines(rows)
 
@@ -118,7 +118,7 @@ def limits(field: FieldInfo) -> str:
     bounds = [
         f"{sign} {getattr(rule, key):,}"
         for rule in field.metadata
-        for key, sign in {"ge": "≥", "gt": ">", "le": "≤"}.items()
+        for key, sign in {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}.items()
         if hasattr(rule, key)
     ]
     choices = [each for each in getattr(field.annotation, "__args__", ()) if isinstance(each, str)]

@@ -2,7 +2,7 @@
 
 from marl import Scenario
 
-# A policy that keeps some entropy learns to use the key. MADDPG learns to talk without it.
+# A policy that keeps some entropy partly learns to use the key. MADDPG talks without it.
 scenario = Scenario(env="marl/crypto-v0", algo="masac", seconds=40)
 
 if __name__ == "__main__":

@@ -14,8 +14,10 @@ from PIL import Image
 
 import toys
 from marl._utils import bundle
+from marl.adapters.batches import open_batch, probe_env
 from marl.algorithms import find
 from marl.cli import flags, main
+from marl.config.plan import make_plan
 from marl.config.request import make_request
 
 ROOT = Path(__file__).parents[1]
@@ -81,12 +83,18 @@ def test_a_short_budget_shrinks_a_scenarios_opening_but_not_the_users(marl):
     assert "Nothing will be learnt" in marl(f"train push --set warmup_steps=99 {brief} idle")
 
 
+def chosen_algo(request):
+    with open_batch(request.env_spec.for_run(request.inherited), 1) as world:
+        return make_plan(request, world, probe_env(world)).config.algo
+
+
 @pytest.mark.parametrize("name", bundle.scenarios())
 def test_every_scenario_trains(marl, name):
     brief = (
         "--set eval_max_episode_steps=5 --set practice_steps=0 --set warmup_steps=8 --set workers=0"
     )
-    algo = make_request(name).config.algo or "ppo"  # which the defaults choose for pistonball
+    request = make_request(name)
+    algo = request.config.algo or chosen_algo(request)
     on_policy = isinstance(algo, str) and "rollout_length" in find(algo).Settings.model_fields
     sizes = ["rollout_length=2"] if on_policy else ["batch_size=2", "update_every=8"]
     sizes += ["hidden=16,", "num_envs=4", "evaluations=1", "eval_episodes=4"]

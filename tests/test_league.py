@@ -139,7 +139,7 @@ def test_one_agent_can_be_a_bot_whose_moves_are_not_learnt_from():
     assert (sample.actions[0] == 2).all()
 
 
-def test_a_best_reply_gains_what_the_policy_leaves(tmp_path):
+def test_a_best_response_gains_what_the_policy_leaves(tmp_path):
     run = train(tmp_path, Duel, 8, "ppo", rollout_length=4, greedy=False)  # it is still uniform
     settings = toys.QUICK | toys.BRISK | {"gamma": 0}
     result = marl.exploit(run, 600, 200, algo="dqn", settings=settings, quiet=True)

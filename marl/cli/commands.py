@@ -92,13 +92,13 @@ def evaluate(what: tuple[str, ...], ratings: bool, as_json: bool, **given: Any) 
 
 @command(
     "exploit RUN",
-    whole("--steps", "The budget of each best reply.", 100_000),
+    whole("--steps", "The budget of each best response.", 100_000),
     whole("--episodes", "How many episodes to evaluate on.", 20_000),
-    flag("--algo", "The algorithm of the replies."),
+    flag("--algo", "The algorithm of the responses."),
     *(f.SETTINGS, f.WHICH, f.SEED, f.OUT, f.JSON),
 )
 def exploit(what: str, as_json: bool, **given: Any) -> None:
-    """Measure what a best reply gains against a policy."""
+    """Measure what a best response gains against a policy."""
     with chatter_to_stderr():
         result = marl.exploit(what, **given)
     show(result, describe_exploit, as_json)

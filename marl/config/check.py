@@ -23,6 +23,7 @@ from marl.storage.config import Config
 KERNEL_WORLDS = 1024
 TIMED_SECONDS = 1.5
 GROUPS_SHOWN = 6
+ASSUMED = '; assumed from random play, since metadata["teams"] is not set'
 UNSEEDED = (
     "unseeded randomness: two copies with the same seed and actions differ, so runs cannot be "
     "repeated. In reset(), set self.rng = np.random.default_rng(seed), and draw only from that"
@@ -81,8 +82,7 @@ def explain(report: Mapping[str, Any]) -> str:
         length = report["episode_steps"]
         assumed = not report["teams_declared"] and sum(map(len, report["teams"])) > 1
         lines += [
-            f"Teams: {describe_teams(report['teams'])}"
-            + '; assumed from random play, since metadata["teams"] is not set' * assumed,
+            f"Teams: {describe_teams(report['teams'])}{ASSUMED if assumed else ''}",
             "Stats: " + (", ".join(report["stats"]) or "none reported"),
             f"Random episodes last {length:,.0f} steps"
             if length

@@ -227,7 +227,7 @@ def _contents(
         teams=teams,
         payers={slot: side for side in sides for slot in side if slot in sharing},
         gammas={slot: settings.gamma for slot, settings in by_slot.items()},
-        extras=sum(1 + GRU_SIZE * bool(getattr(s, "rnn", None)) for s in by_slot.values()),
+        extras=sum(1 + (GRU_SIZE if getattr(s, "rnn", None) else 0) for s in by_slot.values()),
         info=sorted({key for job in jobs for key in job.needs.info}),
     )
 

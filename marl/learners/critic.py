@@ -105,10 +105,10 @@ class Critic(nn.Module):
         super().__init__()
         sharing, spec, head = policy.sharing, policy.spec, policy.head
         self.memory = window_memory(sharing, policy.encoder.size, spec)
-        exact, self.branches = head.discrete * (actions == "options"), len(head.branches)
+        exact, self.branches = head.discrete if actions == "options" else 0, len(head.branches)
         few = self.branches == 1 and exact <= FEW_ACTIONS
         self.tried, self.outputs = (exact, 0) if few else (0, exact)
-        width = policy.encoder.size + self.memory.size + head.width * (actions != "none")
+        width = policy.encoder.size + self.memory.size + (0 if actions == "none" else head.width)
         self.factored = bool(company and company.kind == "factored" and sharing.agents > 1)
         outputs = (self.outputs or 1) * (1 + self.factored)
         self.mlp = MLP(sharing, width - self.outputs, spec.hidden, outputs, spec.layer_norm)

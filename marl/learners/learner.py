@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from marl._utils.errors import DIVERGED, MarlError, RunError
 from marl.learners.saving import load_attributes, save_attributes
 from marl.networks.layers import agents_rows
-from marl.networks.normaliser import ImageNormaliser, Normaliser
+from marl.networks.normaliser import InputStatistics
 from marl.ops.calls import on_host, unrecordable
 from marl.ops.optimizer import Optimizer, follow, gradient_step
 from marl.ops.recording.live import live
@@ -280,7 +280,7 @@ class Learner(ABC):
     def make_target(self, module: M) -> M:
         """A target network: a copy of `module` that follows it at each `move_targets`."""
         parts = module.to(self.device).modules()
-        shared = {id(m): m for m in parts if isinstance(m, Normaliser | ImageNormaliser)}
+        shared = {id(m): m for m in parts if isinstance(m, InputStatistics)}
         self._targets[module] = target = deepcopy(module, shared).requires_grad_(False)
         self._leading += [p.data for p in module.parameters()]
         self._following += [p.data for p in target.parameters()]

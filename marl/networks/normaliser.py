@@ -23,7 +23,11 @@ def no_extremes(columns: int) -> Array:
     return np.tile(np.array([-np.inf, 0, -np.inf])[:, None], (2, 1, columns))
 
 
-class Normaliser(nn.Module):
+class InputStatistics(nn.Module):
+    """A module that a target network shares with its source, so that both read inputs alike."""
+
+
+class Normaliser(InputStatistics):
     """Observation normalisation: scales the `measured` columns by running statistics.
 
     A placeholder, such as -9999, is one value that lies far from all the others. It stays out of
@@ -119,7 +123,7 @@ def _add(moments: Array, i: int, x: float, times: float) -> None:
     moments[2, i] += times * error * (x - moments[1, i])
 
 
-class ImageNormaliser(nn.Module):
+class ImageNormaliser(InputStatistics):
     """Subtracts the mean image, so that the background does not drown what moves.
 
     All pixels have one scale, which keeps the meaning of a convolution the same everywhere.

@@ -90,7 +90,7 @@ class NetworkSettings(LearnerSettings):
     window: int = setting(32, ge=1, le=512)
     """Steps through which a recurrent network's gradient flows."""
     burn_in: int = setting(4, ge=0, le=512)
-    """Earlier steps that warm its state up and take no gradient."""
+    """Earlier steps that only set the recurrent state, and take no gradient."""
     frame_stack: int = setting(1, ge=1, le=64)
     """Latest observations that are seen together."""
     action_repeat: int = setting(1, ge=1, le=256)
@@ -125,7 +125,7 @@ class ReplaySettings(LearnerSettings):
     tau: float = setting(0.04, gt=0, le=1)
     """Fraction of the way that a target network moves towards its source. 1 is a copy."""
     target_every: int = setting(1, ge=1)
-    """Updates between those moves."""
+    """Updates between two moves of the target networks."""
     epsilon: Chance = line(1.0, 0.03, until=0.4)
     """Probability that an agent's discrete actions are random and legal."""
     prioritized: Annotated[float, _switch(PRIORITY_EXPONENT, 0)] = setting(0.0, ge=0, le=2)
@@ -207,7 +207,7 @@ class OnPolicySettings(NetworkSettings):
     gae_lambda: float = setting(0.9, ge=0, le=1)
     """The λ of generalised advantage estimation."""
     negamax: bool = False
-    """Value a move by the opponent's reply. It needs a zero-sum game of two who see everything."""
+    """Value a move by the reply to it, in a two-player zero-sum game of perfect information."""
     greedy: bool = False
     """After training, play the likeliest discrete actions in place of sampling them."""
 
@@ -250,7 +250,7 @@ class CentralisedSettings(Settings):
     """Centralised critics"""
 
     critic: Literal["joint", "pooled", "factored"] = "joint"
-    """How it reads the others: each by its own weights, by a mean, or by a sum of values."""
+    """How the critic reads other agents: with weights for each, as a mean, or as summed values."""
     critic_state: bool = False
     """Give the critic the environment's `state()` too."""
     legacy_unmasked: bool = False  # it has no input for whether an agent is present

@@ -21,7 +21,9 @@ class Orders:
 
 
 def as_list(callbacks: Callbacks) -> list[Callback]:
-    given = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * bool(callbacks)
+    if callbacks is None:
+        return []
+    given = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, given)):
         raise MarlError(f"callbacks={callbacks!r} should be functions that take a dict of metrics")
     return given  # type: ignore[return-value]

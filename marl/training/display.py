@@ -60,7 +60,7 @@ def describe(result: Mapping[str, Any], with_mean: bool = True) -> str:
 
 def describe_exploit(result: Mapping[str, Any]) -> str:
     lines = [
-        f"A best reply as {', '.join(side['agents'])} gains "
+        f"A best response as {', '.join(side['agents'])} gains "
         + _with_interval(side["gain"], side["interval"], ".3f")
         for side in result["sides"]
     ]
@@ -68,7 +68,7 @@ def describe_exploit(result: Mapping[str, Any]) -> str:
     lines.append(f"Exploitability{horizon(result)}, with its 95% interval: {total}")
     if failed := result["failed_episodes"]:
         lines.append(f"{failed} episodes crashed")
-    return "\n".join([*lines, "This is a lower bound: more --steps may find a better reply."])
+    return "\n".join([*lines, "This is a lower bound: more --steps may find a better response."])
 
 
 def _constant_sum(result: Mapping[str, Any]) -> bool:

@@ -57,7 +57,7 @@ class FlappyScene(Scene):
         if self.game.now.acting[0, self.seat or 0]:
             return None
         pipes = int(self.game.now.stats["pipes"][0, self.seat or 0])
-        return Result(f"{pipes} pipe{'s' * (pipes != 1)}", pipes)
+        return Result(f"{pipes} pipe{'' if pipes == 1 else 's'}", pipes)
 
     def keys(self) -> dict[str, str]:
         return {"Space": "flap"}

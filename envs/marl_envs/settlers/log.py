@@ -60,7 +60,7 @@ def tell(told: list[Line], entry: Array, step: int, players: int, viewer: int | 
     elif kind == act.BUY_CARD:
         say("buys a card")
     elif act.BUYS[action] >= 0:
-        say(f"builds a {BUILD_NAMES[act.BUYS[action]]}" + " and gets" * bool(gained), gained)
+        say(f"builds a {BUILD_NAMES[act.BUYS[action]]}{' and gets' if gained else ''}", gained)
     elif act.PLAYS[action] >= 0:
         say(f"plays {CARD_NAMES[act.PLAYS[action]].replace('_', ' ')}", gained)
     elif kind == act.TRADE:
@@ -72,7 +72,7 @@ def tell(told: list[Line], entry: Array, step: int, players: int, viewer: int | 
         say("moves the robber")
     elif kind == act.STEAL:
         seen = gained if viewer in (None, seat, other) else ()
-        say(f"robs {SEAT_NAMES[other]}" + " of" * bool(seen), seen)
+        say(f"robs {SEAT_NAMES[other]}{' of' if seen else ''}", seen)
     elif act.PROPOSES[action]:
         say("offers" if action < act.COUNTER else "counters with", lost, gained)
     elif kind == act.DEAL:

@@ -52,11 +52,12 @@ def draw_player(canvas: Canvas, p: Position, seat: int, viewer: int | None) -> N
         (f"Road {p['road_length'][seat]}", p["longest_road"] == seat),
     ):
         colour = art.GOLD if held else MUTED
-        x += 12 + canvas.text(words + " ★" * int(held), (x, top + 68), 12, colour, bold=bool(held))
+        words += " ★" if held else ""
+        x += 12 + canvas.text(words, (x, top + 68), 12, colour, bold=bool(held))
 
 
 def name(seat: int, viewer: int | None) -> str:
-    return SEAT_NAMES[seat] + " (you)" * (seat == viewer)
+    return SEAT_NAMES[seat] + (" (you)" if seat == viewer else "")
 
 
 def draw_bank(canvas: Canvas, p: Position, viewer: int | None) -> None:
