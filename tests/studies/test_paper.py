@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import marl
-from marl.studies.report import latex
+from marl.studies.report import latex, plots
 from marl.studies.report.findings import Measure
 from marl.studies.statistics import Estimate
 from marl.studies.study import read_study
@@ -101,3 +101,20 @@ def test_the_table_compiles_and_names_stay_text(study):
 def test_a_cell_gives_its_score_and_its_interval_equally_exactly(value, high, cell):
     estimates = {"Ours": Estimate(value, 0, high, 2)}
     assert latex._cells(Measure("score", "", estimates, [], [], None)) == {"Ours": cell}
+
+
+def scores_plot(name, references):
+    cells = {name: Estimate(2.0, 1.0, 3.0, 5)}
+    return plots.intervals(cells, {}, {name: plots.COLOURS[0]}, references, "return")
+
+
+def test_a_far_reference_is_named_and_does_not_squeeze_the_scores(with_plots):
+    svg = scores_plot("Ours", {"random play": -500.0, "the bot": 4.0}).wide.decode()
+    assert ">random play: -500.0<" in svg and ">the bot<" in svg
+    ticks = [float(text) for text in re.findall(r">([\d.]+)</text>", svg)]
+    assert len(ticks) > 2 and min(ticks) >= 0.5 and max(ticks) == 4
+
+
+def test_a_letter_that_the_usual_font_lacks_comes_from_an_installed_one(with_plots, monkeypatch):
+    monkeypatch.setattr(plots, "CJK_FONTS", ["Not Installed", "STIXGeneral"])  # matplotlib has it
+    assert b"STIXGeneral" in scores_plot("\N{MATHEMATICAL SCRIPT CAPITAL A}", {}).pdf

@@ -12,11 +12,13 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure  # not pyplot, whose state belongs to the user
+from matplotlib.font_manager import get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator
 
 from marl._utils.text import printable
 from marl.studies.statistics import Band, Estimate
+from marl.studies.study import number
 
 # Okabe and Ito's colours, with a darker yellow, and then four more.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00", "#222222"]
@@ -27,6 +29,9 @@ DASHES = [(0, (1, 2)), (0, (5, 3)), (0, (6, 2, 1, 2)), (0, (2, 1)), "solid"]  # 
 MOST_MARKERS = 12  # on one curve
 MOST_BANDS = 4  # more would hide each other, so each then gets a panel of its own
 LOG_RATIO = 4  # of the longest curve to the shortest, from which their axis is logarithmic
+FAR = 3  # times the range of the scores; a reference line beyond that would squeeze them
+# For Chinese, Japanese and Korean. They are TrueType fonts: Noto's would be blank in a PDF.
+CJK_FONTS = ["WenQuanYi Micro Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"]
 STYLE = {
     "svg.fonttype": "none",  # text stays text, and the file small
     "svg.hashsalt": "marl",
@@ -73,7 +78,7 @@ def curves(
         shown = [panel for panel in panels if size is WIDE or panel[0] == panels[0][0]]
         across = min(len(shown), size.panels)
         down = ceil(len(shown) / across)
-        lines, first = {}, None
+        lines, first, titled = {}, None, len(panels) > MOST_BANDS
         for index, (label, bands) in enumerate(shown):
             axes = figure.add_subplot(down, across, index + 1, sharey=first)
             first = first or axes
@@ -83,10 +88,11 @@ def curves(
                 lines[name] = axes.axhline(y, color=GREY, lw=1.3, ls=dashes)
             _x_axis(axes, label, [band.x[-1] for band in bands.values()])
             axes.tick_params(labelleft=index % across == 0)
-            if len(panels) > MOST_BANDS:
+            if titled:
                 axes.set_title(_label(", ".join(bands), size.letters // across - 5), size="medium")
             axes.grid(axis="y")
-        order = [name for name in {**colours, **references} if name in lines]
+        in_legend = references if titled else {**colours, **references}
+        order = [name for name in in_legend if name in lines]
         names = [_label(name, size.letters - 6, lines=1) for name in order]
         columns = max(size.letters // (max(map(len, names), default=0) + 4), 1)
         height = 3.2 if down == 1 else 2.0 * down
@@ -116,8 +122,12 @@ def intervals(
             axes.barh(row, high - low, 0.62, low, color=colour, alpha=0.25, lw=0)
             axes.vlines(value, row - 0.31, row + 0.31, color=colour, lw=2.5)
             axes.plot(values, row + np.resize([0, -0.12, 0.12], len(values)), "o", color=colour)
+        left, right = axes.dataLim.intervalx
         for (name, value), dashes in zip(references.items(), cycle(DASHES)):
-            axes.axvline(value, color=GREY, lw=1.3, ls=dashes, label=name)
+            if max(left - value, value - right) > FAR * (right - left) > 0:
+                axes.plot([], [], " ", label=f"{name}: {number(value)}")
+            else:
+                axes.axvline(value, color=GREY, lw=1.3, ls=dashes, label=name)
         if references:
             figure.legend(loc="outside upper right", ncols=2)
         axes.use_sticky_edges = False
@@ -145,7 +155,7 @@ def _x_axis(axes: Axes, label: str, ends: Sequence[float]) -> None:
         axes.set_xlabel(f"{label} (log scale)")
     else:
         axes.set(xlim=(0, None), xlabel=label)
-        axes.locator_params("x", nbins=4)
+        axes.locator_params("x", nbins=3)
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if label == "steps" else "{x:g}")
 
 
@@ -160,7 +170,8 @@ def _plot(draw: Callable[[Figure, Size], None]) -> Plot:
             figure.set_layout_engine("none")  # the layout takes most of the time
             yield file.getvalue()
 
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+    fonts = {"font.family": ["sans-serif", *(x for x in CJK_FONTS if x in get_font_names())]}
+    with matplotlib.style.context(["default", STYLE, fonts]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # it is the browser that finds the fonts
         return Plot(*drawn(WIDE, "svg"), *drawn(COLUMN, "svg", "pdf"))
 
