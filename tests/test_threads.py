@@ -9,6 +9,7 @@ import torch
 import toys
 from marl.ops import threads
 from marl.ops.mlp import mlp
+from marl_envs.machine import cores
 
 LARGE = {"hidden": [64, 64], "batch_size": 128, "num_envs": 32, "update_every": 32, "threads": 2}
 
@@ -24,6 +25,7 @@ def trained(**settings):
         return weights(loop)
 
 
+@pytest.mark.skipif(cores() < 2, reason="a helper needs a core of its own")
 def test_a_second_thread_does_part_of_the_work():
     x, weight = torch.randn(4, 4096, 64), torch.randn(4, 64, 64)
     with threads.kernel_threads(2) as helpers:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.algorithms.ppo import MAGNET_TAU, MAPPO, log_ratio
+from marl.algorithms.ppo import MAPPO
 from marl.learners import Minibatch, Setup
 
 LARGEST_LOG_WEIGHT = 2.0  # in a large team, the product of the ratios could otherwise explode
@@ -38,7 +38,7 @@ class HAPPO(MAPPO):
         features = self.policy.encoder(batch.inputs)
         if agent is None:
             self.minimize("critic_loss", self.value_loss(batch, features), self.optimizer)
-            return self.move_targets(MAGNET_TAU)
+            return self.move_targets(self.magnet_tau)
         pi = self.policy.evaluate(batch.inputs, batch.actions, features)
         weights, factor = batch.weights * self.turns[agent], self.others_ratio(batch, pi, agent)
         loss = self.policy_loss(batch, pi, weights / (weights.sum() + 1e-8), factor)
@@ -48,10 +48,10 @@ class HAPPO(MAPPO):
     @torch.no_grad()
     def others_ratio(self, batch: Minibatch, pi: Any, agent: int) -> Tensor:
         """Π π_new / π_old over HAPPO's other agents. It is 1 for those whose turn is to come."""
-        total = (log_ratio(pi, batch).where(batch.learnt, 0) * (1 - self.turns[agent])).sum(0)
+        total = (self.log_ratio(batch, pi).where(batch.learnt, 0) * (1 - self.turns[agent])).sum(0)
         for learner in self.setup.learners.values():
             if isinstance(learner, HAPPO) and learner is not self:
                 theirs = batch.of(learner.policy)
                 their_pi = learner.policy.evaluate(theirs.inputs, theirs.actions)
-                total = total + log_ratio(their_pi, theirs).where(theirs.learnt, 0).sum(0)
+                total = total + self.log_ratio(theirs, their_pi).where(theirs.learnt, 0).sum(0)
         return total.clamp(max=LARGEST_LOG_WEIGHT).exp()

@@ -23,8 +23,6 @@ from marl.learners import (
     setting,
 )
 
-MAGNET_TAU = 0.005  # fraction of the way that the slow copy moves in one update
-
 
 class PPOSettings(OnPolicySettings):
     """`ppo` and `mappo`"""
@@ -64,6 +62,7 @@ class PPOSettings(OnPolicySettings):
 
 class PPO(OnPolicyLearner):
     Settings = PPOSettings
+    magnet_tau = 0.005  # fraction of the way that the slow copy moves in one update
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -87,11 +86,11 @@ class PPO(OnPolicyLearner):
         pi = self.policy.evaluate(batch.inputs, batch.actions, features)
         loss = self.policy_loss(batch, pi, batch.weights) + self.value_loss(batch, features)
         self.minimize("loss", loss, self.optimizer)
-        self.move_targets(MAGNET_TAU)
+        self.move_targets(self.magnet_tau)
 
     def policy_loss(self, batch: Minibatch, pi: Any, weights: Tensor, factor: Any = 1) -> Tensor:
         """Maximises min(r A, clip(r, 1 − ε, 1 + ε) A), and the entropy. `factor` multiplies A."""
-        s, change = self.settings, log_ratio(pi, batch).clamp(max=10)
+        s, change = self.settings, self.log_ratio(batch, pi).clamp(max=10)
         ratio = change.exp()
         gain = clipped_gain(ratio, factor * standardised(batch.advantages, batch.weights), s.clip)
         entropy = (pi.entropy() * weights).sum()
@@ -103,6 +102,11 @@ class PPO(OnPolicyLearner):
             self.log("clip_fraction", (((ratio - 1).abs() > s.clip) * weights).sum())
         loss: Tensor = -(gain * weights).sum() - self.rate(s.entropy) * entropy
         return loss
+
+    def log_ratio(self, batch: Minibatch, pi: Any) -> Tensor:
+        """log π / π_old of the actions that were played."""
+        change: Tensor = pi.log_prob(batch.actions) - batch.extra("log_prob")
+        return change
 
     def value_loss(self, batch: Minibatch, features: Tensor) -> Tensor:
         """Minimises (V(o) − G)² for the λ-return G, in units of its deviation."""
@@ -120,12 +124,6 @@ class PPO(OnPolicyLearner):
 class MAPPO(PPO):
     class Settings(CentralisedSettings, PPOSettings):
         pass
-
-
-def log_ratio(pi: Any, batch: Minibatch) -> Tensor:
-    """log π / π_old of the actions that were played."""
-    change: Tensor = pi.log_prob(batch.actions) - batch.extra("log_prob")
-    return change
 
 
 def clipped_gain(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:

@@ -26,7 +26,7 @@ def as_list(callbacks: Callbacks) -> list[Callback]:
     given = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, given)):
         raise MarlError(f"callbacks={callbacks!r} should be functions that take a dict of metrics")
-    return given  # type: ignore[return-value]
+    return given
 
 
 def call(callbacks: Iterable[Callback], metrics: Row) -> Orders:
