@@ -42,7 +42,8 @@ SHARING = {
     name: {"algo": "maddpg", "settings": {"share_weights": name == "shared"}}
     for name in ("shared", "separate")
 }
-MEMORY = {"rnn=gru": {"algo": "td3", "settings": {"rnn": "gru"}}, "no memory": "td3"}
+# No algorithm is named, since that would replace the scenario's learner and its noise.
+MEMORY = {"rnn=gru": {"settings": {"rnn": "gru"}}, "no memory": {}}
 TINY = {"size": "tiny", "agents": 4}
 QUESTIONS = {
     "spread": Question("marl/spread-v0", FOR_A_TEAM, 15),
@@ -54,7 +55,7 @@ QUESTIONS = {
     "kitchen": Question("marl/kitchen-v0", FOR_BENCHMARKS, 15, episodes=80),
     "sharing-spread": Question("spread", SHARING, 15),
     "sharing-tennis": Question("tennis", SHARING, 30, episodes=80),
-    "memory-racing": Question("racing", MEMORY, 60, {"hide_speeds": True}, 20),
+    "memory-racing": Question("racing", MEMORY, 90, {"hide_speeds": True}, 20),
 }
 
 
