@@ -38,7 +38,8 @@ class Side:
         if answer := self.process.stdout.readline():
             return json.loads(answer)
         self.log.seek(0)
-        raise SystemExit(f"{self.log.read()[-4000:]}\n{self.name} failed in {function}")
+        ending = f"{self.name} failed in {function}, with exit status {self.process.wait()}"
+        raise SystemExit(f"{self.log.read()[-4000:]}\n{ending}")
 
 
 @dataclass
