@@ -100,6 +100,14 @@ def test_an_algorithm_that_does_not_suit_is_refused_with_those_that_do(target, m
         plan(target, "qmix")
 
 
+@pytest.mark.parametrize(
+    ("algo", "task", "normalised"),
+    [("qmix", "spread", True), ("vdn", "spread", False), ("qmix", "foraging", False)],
+)
+def test_qmix_bounds_its_values_where_its_rate_is_large(algo, task, normalised):
+    assert plan(f"marl/{task}-v0", algo).learners["agent"].layer_norm is normalised
+
+
 def test_a_team_may_span_groups():
     (job,) = plan("marl/speaker_listener-v0", "qmix", **{"speaker.hidden": [8]}).jobs
     assert [group.name for group in job.groups] == ["speaker", "listener"]

@@ -15,6 +15,7 @@ from torch.nn import functional
 from marl.algorithms.dqn import DQN
 from marl.learners import (
     MLP,
+    Facts,
     Group,
     Minibatch,
     Needs,
@@ -23,7 +24,9 @@ from marl.learners import (
     QNetwork,
     Setup,
     Sharing,
+    Values,
     greedy_value,
+    rule,
     td_target,
 )
 
@@ -106,6 +109,12 @@ class VDN(OffPolicyLearner):
 
 
 class QMIX(VDN):
+    class Settings(DQN.Settings):
+        @rule("layer_norm")
+        def bounded_values(self, facts: Facts) -> Values:
+            """A short horizon has a large learning rate, at which the mixed values can run away."""
+            return {"layer_norm": True} if self.short_horizon else {}
+
     Mixer = MonotonicMixer
 
 
