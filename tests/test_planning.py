@@ -101,11 +101,17 @@ def test_an_algorithm_that_does_not_suit_is_refused_with_those_that_do(target, m
 
 
 @pytest.mark.parametrize(
-    ("algo", "task", "normalised"),
-    [("qmix", "spread", True), ("vdn", "spread", False), ("qmix", "foraging", False)],
+    ("algo", "task", "steps", "expected"),
+    [
+        ("qmix", "spread", 3_000_000, (True, 0.03)),
+        ("qmix", "spread", 100_000, (True, 0.1)),
+        ("vdn", "spread", 3_000_000, (False, 0)),
+        ("qmix", "foraging", 3_000_000, (False, 0)),
+    ],
 )
-def test_qmix_bounds_its_values_where_its_rate_is_large(algo, task, normalised):
-    assert plan(f"marl/{task}-v0", algo).learners["agent"].layer_norm is normalised
+def test_qmix_bounds_its_values_where_its_rate_is_large(algo, task, steps, expected):
+    settings = plan(f"marl/{task}-v0", algo, budget={"steps": steps}).learners["agent"]
+    assert (settings.layer_norm, settings.weight_decay) == expected
 
 
 def test_a_team_may_span_groups():

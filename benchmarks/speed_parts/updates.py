@@ -115,7 +115,8 @@ def _rates(
 def our_arguments(algo: str, agents: int, common: dict[str, Any]) -> dict[str, Any]:
     """Turns off what the peers lack."""
     contest, rows = CONTESTS[algo], ROWS
-    settings = common | {"optimizer": "adam", "lr": 1e-4, "network": "mlp", "layer_norm": False}
+    settings = common | {"optimizer": "adam", "lr": 1e-4, "network": "mlp"}
+    settings |= {"layer_norm": False, "weight_decay": 0}
     if algo.startswith("ma"):
         settings |= {"critic": "joint"}
     if contest.on_policy:

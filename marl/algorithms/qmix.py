@@ -31,6 +31,7 @@ from marl.learners import (
 )
 
 WIDTH, HYPERNETWORK = 32, (64,)
+LEAST_DECAY = 0.03  # layer normalisation alone does not keep a long run stable
 LEAK = 0.3  # the paper's ELU is flat far below zero, so agents with negative rewards stop learning
 
 
@@ -110,10 +111,13 @@ class VDN(OffPolicyLearner):
 
 class QMIX(VDN):
     class Settings(DQN.Settings):
-        @rule("layer_norm")
+        @rule("layer_norm", "weight_decay")
         def bounded_values(self, facts: Facts) -> Values:
             """A short horizon has a large learning rate, at which the mixed values can run away."""
-            return {"layer_norm": True} if self.short_horizon else {}
+            if not (self.short_horizon and facts.dense):
+                return {}
+            decay = self.reuse(facts).get("weight_decay", LEAST_DECAY)
+            return {"layer_norm": True, "weight_decay": decay}
 
     Mixer = MonotonicMixer
 
