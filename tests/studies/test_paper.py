@@ -56,6 +56,12 @@ def test_methods_have_their_own_names_and_settings_on_each_variant(study):
         assert runs["Still"][0].scores == runs["Still too"][0].scores
 
 
+def test_the_page_names_a_learner_without_its_folder(study):
+    page = (study.folder / "report.html").read_text(encoding="utf-8")
+    (name,) = set(re.findall(r"algo=<b>&#34;(.*?:Ours)&#34;", page))
+    assert re.fullmatch(r"\w+\.py:Ours", name)
+
+
 def test_a_saved_run_as_a_method_gets_its_own_score(study, tmp_path):
     (run,) = study.finished("spread-v0 N=3")["PPO"]
     methods = {"Saved": study.folder / run.folder}

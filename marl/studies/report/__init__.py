@@ -3,11 +3,13 @@
 import json
 import re
 from base64 import b64encode
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from marl._utils import user_code
 from marl.storage.archive import replacing, write_table, write_text
 from marl.studies.report import latex
 from marl.studies.report.findings import Findings, across_tasks
@@ -58,10 +60,17 @@ def _page(**values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": number, "cause": cause}
-    pages.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+    pages.filters |= {"number": number, "cause": cause, "without_folders": _without_folders}
+    pages.filters["json"] = lambda value: json.dumps(_without_folders(value), ensure_ascii=False)
     pages.filters["embedded"] = lambda data, kind: f"data:{kind};base64,{b64encode(data).decode()}"
     return pages.get_template("report.html.j2").render(values)
+
+
+def _without_folders(value: Any) -> Any:
+    """A page is passed on, so it names code by its file and not by its place on this machine."""
+    if isinstance(value, dict):
+        return {key: _without_folders(part) for key, part in value.items()}
+    return Path(value).name if isinstance(value, str) and user_code.split(value) else value
 
 
 def _plain(value: Any) -> Any:
