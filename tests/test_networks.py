@@ -159,10 +159,8 @@ def test_the_distribution_is_torchs():
 
 def test_a_first_look_without_gradients_does_not_cut_off_a_later_loss():
     output = torch.zeros(1, 1, 2, requires_grad=True)
-    pi, action = (
-        Distribution(Head(ActionCodec(spaces.Discrete(2))), output, None),
-        torch.ones(1, 1, 1),
-    )
+    pi = Distribution(Head(ActionCodec(spaces.Discrete(2))), output, None)
+    action = torch.ones(1, 1, 1)
     with torch.no_grad():
         assert not pi.log_prob(action).requires_grad
     pi.log_prob(action).sum().backward()

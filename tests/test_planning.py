@@ -109,7 +109,7 @@ def test_an_algorithm_that_does_not_suit_is_refused_with_those_that_do(target, m
         ("qmix", "foraging", 3_000_000, (False, 0)),
     ],
 )
-def test_qmix_bounds_its_values_where_its_rate_is_large(algo, task, steps, expected):
+def test_qmix_is_regularised_where_its_rate_is_large(algo, task, steps, expected):
     settings = plan(f"marl/{task}-v0", algo, budget={"steps": steps}).learners["agent"]
     assert (settings.layer_norm, settings.weight_decay) == expected
 

@@ -112,7 +112,7 @@ class VDN(OffPolicyLearner):
 class QMIX(VDN):
     class Settings(DQN.Settings):
         @rule("layer_norm", "weight_decay")
-        def bounded_values(self, facts: Facts) -> Values:
+        def stability(self, facts: Facts) -> Values:
             """A short horizon has a large learning rate, at which the mixed values can run away."""
             if not (self.short_horizon and facts.dense):
                 return {}
